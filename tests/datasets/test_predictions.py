@@ -9,7 +9,7 @@ from vidrift.files import format_csv
 from vidrift.inference.predictions import Prediction, format_probability_rows
 from vidrift.labels import read_manifest
 from vidrift.report.timeline_files import make_interval_rows, make_total_rows
-from vidrift.segmentation.timeline import Interval
+from vidrift.segmentation.timeline import Interval, Timeline
 
 
 def test_a_timeline_is_read_as_accepted_labels(create_files, write_label_file, monkeypatch):
@@ -50,6 +50,6 @@ def test_predictions_are_accepted_unless_they_were_edited(write_label_file):
 
 
 def test_timeline_totals_are_not_labels(write_label_file):
-    timeline = SimpleNamespace(video="a.mp4", error=None, totals={"groom": (1, 2.0)})
+    timeline = Timeline("a.mp4", ["groom"], [Interval(0, 2, "groom", 0.9)])
     with pytest.raises(VidriftError, match="totals of a timeline"):
         read_manifest(write_label_file(format_csv(make_total_rows([timeline]))), check_files=False)

@@ -59,6 +59,8 @@ def predict(
 
     Example: vidrift predict runs/first new.mp4 recordings/
     """
+    from vidrift.segmentation.timeline import warn_of_unscored_time
+
     saved_run = vidrift.open_run(run)
     timeline |= saved_run.task == "segmentation"
     if out is not None and not timeline:
@@ -98,6 +100,8 @@ def predict(
             logger.warning(f"Failed: {paths[0]}: {error}")
             results = [printer.make_failure(paths[0], str(error), timeline, model.multi_label)]
         (printer.print_timelines if timeline else printer.print_predictions)(results)
+        if timeline:
+            warn_of_unscored_time(results)
         sys.stdout.flush()
     raise Exit(1 if printer.has_failures else 0)
 

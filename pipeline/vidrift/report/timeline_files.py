@@ -30,13 +30,14 @@ def make_interval_rows(timelines: Sequence[Timeline]) -> list[list[object]]:
 
 
 def make_total_rows(timelines: Sequence[Timeline]) -> list[list[object]]:
-    header: list[object] = ["video", "label", "count", "seconds"]
-    return [header] + [
-        [timeline.video, label, *totals]
-        for timeline in timelines
-        if not timeline.error
-        for label, totals in timeline.totals.items()
-    ]
+    """Return a row for each video and class. Without scored time, its totals are empty cells."""
+    rows: list[list[object]] = [["video", "label", "count", "seconds", "scored_seconds"]]
+    for timeline in (item for item in timelines if not item.error):
+        scored_seconds = timeline.scored_seconds
+        for label, totals in timeline.totals.items():
+            cells = ["" if value is None else value for value in totals]
+            rows.append([timeline.video, label, *cells, scored_seconds])
+    return rows
 
 
 def add_training_column(
@@ -68,7 +69,7 @@ def plot_timeline(timeline: Timeline) -> Figure:
     """Plot a row per class, with its intervals as bands and its probability as a line."""
     totals, end = timeline.totals, float(timeline.cells[-1, 1])
     names = list(dict.fromkeys([*timeline.classes, *totals.keys() & {UNFAMILIAR}]))
-    longest = sorted(names, key=lambda name: -totals[name][1])[:MAX_ROWS]
+    longest = sorted(names, key=lambda name: -(totals[name][1] or 0))[:MAX_ROWS]
     rows = sorted(longest, key=lambda name: (name == BACKGROUND, name.casefold()))
     figure = create_figure(11, 1.2 + 0.42 * len(rows))
     axes, edges = figure.subplots(), [0, *timeline.cells[:, 1]]
@@ -87,7 +88,11 @@ def plot_timeline(timeline: Timeline) -> Figure:
     ]
     axes.set_yticks(range(len(rows)), names)
     right = axes.secondary_yaxis("right")
-    right.set_yticks(range(len(rows)), ["{:,} ×, {:,.1f} s".format(*totals[n]) for n in rows])
+    captions = [
+        "not scored" if count is None else f"{count:,} ×, {seconds:,.1f} s"
+        for count, seconds in (totals[name] for name in rows)
+    ]
+    right.set_yticks(range(len(rows)), captions)
     tick = next((step for step in TICK_SECONDS if end / step <= 12), TICK_SECONDS[-1])
     axes.xaxis.set_major_locator(MultipleLocator(tick))
     axes.xaxis.set_major_formatter(lambda s, _: format_timestamp(s)[3 * (end < 3600) : -4])

@@ -1,7 +1,8 @@
 """Sliding windows, and the labelled intervals derived from their probabilities."""
 
+import logging
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
@@ -10,7 +11,9 @@ import numpy as np
 from scipy.ndimage import convolve1d
 
 from vidrift.datasets import BACKGROUND
-from vidrift.errors import VidriftError, check_number
+from vidrift.errors import VidriftError, check_number, format_list
+
+logger = logging.getLogger(__name__)
 
 UNFAMILIAR = "unfamiliar"
 MIN_SECONDS = 0.01
@@ -45,6 +48,7 @@ class Timeline:
     Example:
         >>> timeline = vidrift.load_model("runs/first").timeline("day2.mp4")
         >>> count, seconds = timeline.totals["groom"]
+        >>> seconds / timeline.scored_seconds
     """
 
     video: str
@@ -56,26 +60,68 @@ class Timeline:
     trained_on: bool = False
 
     @property
-    def totals(self) -> dict[str, tuple[int, float]]:
-        """The number of intervals and their total seconds, by class."""
-        counts, seconds = Counter(dict.fromkeys(self.classes, 0)), Counter[str]()
-        for start, end, label, _ in self.intervals:
-            counts[label] += 1
-            seconds[label] += end - start  # type: ignore[assignment]
-        return {name: (count, round(seconds[name], TIME_DIGITS)) for name, count in counts.items()}
+    def unscored_seconds(self) -> float:
+        """The time that is unlike the training footage, and therefore has no class."""
+        return _sum_seconds([item for item in self.intervals if self._is_unscored(item.label)])
+
+    @property
+    def scored_seconds(self) -> float:
+        """The time that the model labelled. The totals of its classes cover only this time."""
+        starts = [interval.start for interval in self.intervals]
+        ends = [interval.end for interval in self.intervals]
+        duration = max(ends, default=0.0) - min(starts, default=0.0)
+        return round(duration - self.unscored_seconds, TIME_DIGITS)
+
+    @property
+    def totals(self) -> dict[str, tuple[int, float] | tuple[None, None]]:
+        """The number of intervals and their seconds, by class, or None if no time was scored."""
+        by_label = defaultdict(list, {name: list[Interval]() for name in self.classes})
+        for interval in self.intervals:
+            by_label[interval.label].append(interval)
+        is_scored = self.scored_seconds > 0
+        return {
+            name: (len(items), _sum_seconds(items)) if is_scored or items else (None, None)
+            for name, items in by_label.items()
+        }
+
+    def _is_unscored(self, label: str) -> bool:
+        return label == UNFAMILIAR and label not in self.classes
 
     def to_json(self) -> dict[str, Any]:
         if self.error:
             return {"video": self.video, "intervals": [], "totals": {}, "error": self.error}
-        totals = {name: {"count": n, "seconds": s} for name, (n, s) in self.totals.items()}
-        keys = ("start", "end", "label", "probability")
-        intervals = [dict(zip(keys, interval, strict=True)) for interval in self.intervals]
+        scored_seconds = self.scored_seconds
+        totals = {
+            name: {"count": count, "seconds": seconds, "scored_seconds": scored_seconds}
+            for name, (count, seconds) in self.totals.items()
+        }
         return {
             "video": self.video,
-            "intervals": intervals,
+            "intervals": [interval._asdict() for interval in self.intervals],
             "totals": totals,
             "trained_on": self.trained_on,
         }
+
+
+def _sum_seconds(intervals: Sequence[Interval]) -> float:
+    return round(math.fsum(item.end - item.start for item in intervals), TIME_DIGITS)
+
+
+def warn_of_unscored_time(timelines: Sequence[Timeline]) -> None:
+    """Log the recordings whose totals omit unfamiliar time, starting with the least scored."""
+    incomplete = [timeline for timeline in timelines if timeline.unscored_seconds]
+    incomplete.sort(key=lambda timeline: timeline.scored_seconds / timeline.unscored_seconds)
+    descriptions = [
+        f"{item.video} ({item.scored_seconds:,.1f} of "
+        f"{item.scored_seconds + item.unscored_seconds:,.1f} s scored)"
+        for item in incomplete
+    ]
+    if descriptions:
+        logger.warning(
+            f"Footage that is unlike the training footage was not scored: "
+            f"{format_list(descriptions)}. Totals cover only the scored time, and are empty if "
+            "there is none. Label some of this footage and train again."
+        )
 
 
 @dataclass(frozen=True)
