@@ -1,5 +1,6 @@
 import logging
 import string
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -29,7 +30,7 @@ HEADINGS = {
     "crop": ["box", "roi"],
     "source": ["origin"],
 }
-EXTRA_HEADINGS = ["notes", "annotator", "fps", "x", "temp", "Unnamed: 0", "category", "t2", "id"]
+EXTRA_HEADINGS = ["notes", "reviewer", "fps", "x", "temp", "Unnamed: 0", "category", "t2", "id"]
 EXTRA_VALUES = [["0", "1", "2", "3"], ["x", "", "y z", "x"], ["0.5", "0.1", "9", "0.9"], [""] * 4]
 unknown_headings = st.text(string.ascii_lowercase, min_size=3, max_size=6).map("zq{}".format)
 
@@ -41,7 +42,9 @@ def format_table(columns):
 
 def read_columns(directory, table, **options):
     (directory / "t.csv").write_text(format_table(table))
-    return read_manifest(directory / "t.csv", check_files=False, **options)
+    manifest = read_manifest(directory / "t.csv", check_files=False, **options)
+    # A group column such as `patient_id` also names the individual.
+    return replace(manifest, clips=[clip._replace(individual=None) for clip in manifest.clips])
 
 
 @settings(max_examples=150)

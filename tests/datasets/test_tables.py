@@ -29,7 +29,7 @@ VARIANTS = {
     ),
     "from r": (CANONICAL.replace(",,,", ",NA,NA,"), "utf-8"),
     "aliases": (
-        "Notes,File Name,Class,Onset (ms),Duration (s),Subject,Subset\n"
+        "Notes,File Name,Class,Onset (ms),Duration (s),Group ID,Subset\n"
         '"x, y",v/é.mp4,café,1500,88.5,P1,train\n,v/b.mp4,thé,,,P2,val',
         "utf-8",
     ),

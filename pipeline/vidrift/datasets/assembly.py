@@ -2,13 +2,16 @@
 
 import logging
 import os
-import re
-from collections.abc import Iterator
+from collections import Counter
+from operator import attrgetter
 from pathlib import Path
+from typing import Any
 
 from vidrift.datasets.class_names import find_canonical_names
 from vidrift.datasets.formats import get_format
+from vidrift.datasets.groups import assign_groups, group_by_individual
 from vidrift.datasets.manifest import Clip, Manifest
+from vidrift.datasets.raters import select_raters
 from vidrift.datasets.rows import ErrorCollector, LabelRow, ReadContext, SourceLocation
 from vidrift.datasets.values import (
     LABEL_SOURCES,
@@ -21,7 +24,7 @@ from vidrift.errors import VidriftError, format_list
 
 logger = logging.getLogger(__name__)
 
-# Below this fraction of clips, rows with conflicting labels are probably mistakes.
+# Below this fraction of clips, conflicting labels for a whole video are probably mistakes.
 MIN_MULTI_LABEL_FRACTION = 0.1
 DUPLICATE_KIND = "duplicate rows"
 
@@ -32,12 +35,16 @@ def assemble_manifest(
     """Merge `rows`, whose paths are relative to `base`, into clips. Raise all collected errors."""
     label_format, errors = get_format(format_name), context.errors
     rows = _normalize_spellings(context.source, rows, label_format.has_typed_groups)
+    rows = select_raters(rows, context)
     if context.group_by is not None:
         rows = list(assign_groups(rows, context.group_by, errors))
+    elif not any(row.group for row in rows):
+        rows = group_by_individual(context.source, rows)
     merged, conflicts = _merge_rows(rows, label_format.allows_duplicates, errors)
     multi_label = label_format.is_multi_label
     if not multi_label and (examples := [row for row in merged.values() if len(row.labels) > 1]):
         is_explicit = label_format.allows_duplicates or any(len(set(r.labels)) > 1 for r in rows)
+        is_explicit |= all(row.end is not None for row in examples)  # simultaneous events
         multi_label = is_explicit or len(examples) >= max(2, MIN_MULTI_LABEL_FRACTION * len(merged))
         if multi_label:
             logger.warning(
@@ -58,9 +65,20 @@ def assemble_manifest(
     root, clips = str(base.resolve()), []
     for clip_id, row in merged.items():
         path = os.path.normpath(os.path.join(root, row.video))  # noqa: PTH118 (pathlib is slower)
-        interval, crop = (row.start, row.end), row.crop or context.crop
         clips.append(
-            Clip(clip_id, path, row.labels, *interval, crop, row.group, row.split, row.source)
+            Clip(
+                id=clip_id,
+                path=path,
+                labels=row.labels,
+                start=row.start,
+                end=row.end,
+                crop=row.crop or context.crop,
+                group=row.group,
+                split=row.split,
+                source=row.source,
+                individual=row.individual,
+                rater=row.rater,
+            )
         )
     if format_name != "video":
         logger.info(f"Read {len(clips):,} clip(s) from {context.source}. {context.summary}")
@@ -69,35 +87,18 @@ def assemble_manifest(
 
 def _normalize_spellings(source: str, rows: list[LabelRow], include_groups: bool) -> list[LabelRow]:
     labels = find_canonical_names(source, "labels", (name for row in rows for name in row.labels))
-    group_names = (row.group for row in rows if include_groups and row.group)
-    groups = find_canonical_names(source, "groups", group_names)
-    if not labels and not groups:
-        return rows
-    return [
-        row._replace(
-            labels=tuple(labels.get(name, name) for name in row.labels),
-            group=row.group and groups.get(row.group, row.group),
-        )
-        for row in rows
-    ]
+    if labels:
+        rows = [row._replace(labels=tuple(labels.get(n, n) for n in row.labels)) for row in rows]
+    for role in ("group", "individual", "rater") if include_groups else ():
+        names = filter(None, map(attrgetter(role), rows))
+        if canonical := find_canonical_names(source, f"{role}s", names):
+            rows = [_rename_value(row, role, canonical) for row in rows]
+    return rows
 
 
-def assign_groups(rows: list[LabelRow], pattern: str, errors: ErrorCollector) -> Iterator[LabelRow]:
-    """Set each row's group to the captures of `pattern` in its path, or else to the full match."""
-    try:
-        regex = re.compile(pattern)
-    except re.error as error:
-        raise VidriftError(
-            f"`group_by` {quote_text(pattern)} is not a regular expression: {error}. "
-            r"For names like P03_tea.mp4, use `group_by='P[0-9]+'`."
-        ) from error
-    for row in rows:
-        match = regex.search(row.video)
-        group = "/".join(filter(None, match.groups() or [match[0]])) if match else ""
-        if not group:
-            message = f"`group_by` {quote_text(pattern)} finds no group in {quote_text(row.video)}."
-            errors.add(row.location, message, "paths without a group")
-        yield row._replace(group=group)
+def _rename_value(row: LabelRow, role: str, canonical: dict[str, str]) -> LabelRow:
+    changes: dict[str, Any] = {role: canonical.get(getattr(row, role), getattr(row, role))}
+    return row._replace(**changes)
 
 
 def _merge_rows(
@@ -107,13 +108,15 @@ def _merge_rows(
     merged: dict[str, LabelRow] = {}
     rows_by_label: dict[str, dict[str, LabelRow]] = {}  # for each clip id with several rows
     conflicts = []
+    individual_counts = Counter(video for video, _ in {(r.video, r.individual) for r in rows})
     for row in rows:
         if row.end is not None and row.end <= (row.start or 0):
             start, end = format_seconds(row.start or 0), format_seconds(row.end)
             message = f"the interval ends at {end} s, which is not after its start at {start} s."
             errors.add(row.location, message, "invalid intervals")
             continue
-        clip_id = make_clip_id(row.video, row.start, row.end, row.crop)
+        individual = row.individual if individual_counts[row.video] > 1 else None
+        clip_id = make_clip_id(row.video, row.start, row.end, row.crop, individual)
         if (first := merged.setdefault(clip_id, row)) is row:
             continue
         if clip_id not in rows_by_label:

@@ -7,7 +7,9 @@ from collections.abc import Collection
 from vidrift.datasets.headings import (
     FRAME_ROLES,
     PATTERN_RANK,
+    SCORE_RANK,
     TIME_ROLES,
+    is_individual_heading,
     parse_heading,
     split_words,
 )
@@ -48,13 +50,14 @@ class ColumnMapping:
         self.indices = {
             role: min(items)[1]
             for role, items in candidates.items()
-            if len(items) == 1 or min(items)[0] < PATTERN_RANK
+            if (rank := min(items)[0]) < PATTERN_RANK or [r for r, _ in items].count(rank) == 1
         }
         for role, indices in assigned.items():
             if indices and role != "ignore":
                 is_frames = {"frame", "frames"} & set(split_words(header.cells[indices[0]]))
                 key = FRAME_ROLE_BY_TIME_ROLE.get(role, role) if is_frames else role
                 self.indices[key] = indices[0]
+        self._select_individual_column()
         self._select_interval_columns()
         numbered = [
             index
@@ -65,6 +68,13 @@ class ColumnMapping:
         self.label_indices = assigned["label"] or numbered or named
         if self.label_indices:
             self.indices["label"] = self.label_indices[0]
+
+    def _select_individual_column(self) -> None:
+        """A column such as `subject` names the individual, even if it is also the group."""
+        for index, cell in enumerate(self.header.cells):
+            is_available = index not in self.explicit or index == self.indices.get("group")
+            if is_individual_heading(cell) and is_available:
+                self.indices.setdefault("individual", index)
 
     def _select_interval_columns(self) -> None:
         """Keep one consistent set of columns for the interval: seconds, or else frame numbers."""
@@ -100,6 +110,12 @@ class ColumnMapping:
         return any(
             self.header.names[i] in ("labels", "tags", "classes") for i in self.label_indices
         )
+
+    @property
+    def has_score_heading(self) -> bool:
+        """Whether the label column has a heading such as `score`."""
+        headings = (parse_heading(self.header.cells[index]) for index in self.label_indices)
+        return any(heading and heading.rank == SCORE_RANK for heading in headings)
 
     @property
     def has_frames(self) -> bool:

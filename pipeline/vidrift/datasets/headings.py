@@ -17,6 +17,8 @@ ROLE_ALIASES = {
     "end": "end endtime timeend stop stoptime offset to tend",
     "duration": "duration",
     "group": "group groups groupid subject subjectid participant participantid person personid",
+    "individual": "individual individuals individualid animal animals focal focalanimal",
+    "rater": "rater raterid annotator annotatorid coder observer scorer labeller labeler",
     "split": "split subset set partition",
     "crop": "crop cropbox",
     "source": "source",
@@ -35,6 +37,7 @@ INDIVIDUALS = (
     "|signer|child|infant|individual|user|surgeon|player|athlete|driver"
 )
 PATTERN_RANK = 100  # a heading that only matches a pattern ranks after every alias
+SCORE_RANK = 101  # a score is the label only in a table that has no other
 
 
 class Heading(NamedTuple):
@@ -66,6 +69,8 @@ _PATTERNS = {
     "split": "(?:data|dataset)?(?:split|subset|partition)(?:name|type)?"
     "|train(?:val)?(?:or)?test(?:split)?",
     "label": "(?:action|activity|behaviou?r|event|class|gesture)(?:label|name|class)|choices?",
+    "rater": "(?:rater|annotator|coder|observer|scorer|labell?er)(?:s|id|name|initials)"
+    "|(?:rated|annotated|coded|scored|labell?ed)by",
     "time": f"(?:timestamp|time|t|(?=sec)){_UNIT}",
     "frame": "frame(?:index|idx|number|num|nr|no|id)?",
 }
@@ -81,7 +86,16 @@ def parse_heading(text: str) -> Heading | None:
     for role, pattern in _PATTERNS.items():
         if match := re.fullmatch(pattern, name):
             return Heading(PATTERN_RANK, role, SECONDS_PER_UNIT[match.groupdict().get("unit", "")])
+    words = split_words(text)
+    if words and (words[-1] in ("score", "rating", "grade") or words == ["value"]):
+        return Heading(SCORE_RANK, "label")
     return None
+
+
+def is_individual_heading(text: str) -> bool:
+    """Whether a heading of a group column names individuals, as `subject` does."""
+    heading = parse_heading(text)
+    return heading is not None and heading.role == "group" and "group" not in text.lower()
 
 
 def split_words(heading: str) -> list[str]:

@@ -20,7 +20,8 @@ class Clip(NamedTuple):
     """A video, or an interval of one, with its labels.
 
     Args:
-        id: The relative path, followed by the interval and the row's crop box if it has them.
+        id: The relative path, followed by the interval, the individual if the video has several,
+            and the row's crop box.
         path: The absolute path of a video file or of a directory of frames.
         labels: The class names.
         start: The start in seconds, or None for the start of the video.
@@ -30,6 +31,9 @@ class Clip(NamedTuple):
         split: "train", "val", "test" or None.
         source: How the labels were made: "manual", "accepted" (an uncorrected model prediction),
             "audit" (a blind label on a random draw), or None if unknown.
+        individual: The animal or person that the labels describe. Events of different individuals
+            are never joined.
+        rater: The person who made the labels. A manifest has at most one for each video.
 
     Example:
         >>> Clip("a.mp4@2-4", "/videos/a.mp4", ("walk",), start=2.0, end=4.0).interval
@@ -45,6 +49,8 @@ class Clip(NamedTuple):
     group: str | None = None
     split: str | None = None
     source: str | None = None
+    individual: str | None = None
+    rater: str | None = None
 
     @property
     def interval(self) -> Span | None:
@@ -54,6 +60,7 @@ class Clip(NamedTuple):
         return (self.start or 0.0, math.inf if self.end is None else self.end)
 
     def to_json(self) -> dict[str, Any]:
+        optional = {"source": self.source, "individual": self.individual, "rater": self.rater}
         return {
             "id": self.id,
             "path": self.path,
@@ -63,7 +70,7 @@ class Clip(NamedTuple):
             "crop": None if self.crop is None else list(self.crop),
             "group": self.group,
             "split": self.split,
-            **({} if self.source is None else {"source": self.source}),
+            **{key: value for key, value in optional.items() if value is not None},
         }
 
     @classmethod
@@ -82,6 +89,8 @@ class Clip(NamedTuple):
             group=get_field(stored, "group", str, optional=True),
             split=get_field(stored, "split", str, optional=True),
             source=source,
+            individual=get_field(stored, "individual", str, optional=True),
+            rater=get_field(stored, "rater", str, optional=True),
         )
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache, partial
 
-from vidrift.datasets.assembly import assign_groups
 from vidrift.datasets.formats import get_format
+from vidrift.datasets.groups import assign_groups
 from vidrift.datasets.manifest import Clip, Manifest
 from vidrift.datasets.rows import ErrorCollector, LabelRow, SourceLocation
 from vidrift.datasets.scan import find_common_directory
@@ -52,9 +52,10 @@ def regroup_manifest(manifest: Manifest, pattern: str) -> Manifest:
 
 
 def get_relative_path(clip: Clip) -> str:
-    """Return the clip's id without its interval and crop box."""
-    without_crop = clip.id.removesuffix(make_clip_id("", crop=clip.crop))
-    return without_crop.removesuffix(make_clip_id("", clip.start, clip.end))
+    """Return the clip's id without its interval, individual and crop box."""
+    name = clip.id.removesuffix(make_clip_id("", crop=clip.crop))
+    name = name.removesuffix(make_clip_id("", individual=clip.individual))
+    return name.removesuffix(make_clip_id("", clip.start, clip.end))
 
 
 def _match_paths(labels: Manifest, names: dict[str, str], known: dict[str, str]) -> dict[str, str]:

@@ -12,11 +12,11 @@ Assignments = tuple[tuple[str, str], ...]  # (key, value)
 
 ROLES = (
     "path", "label", "start", "end", "duration", "start_frame", "end_frame", "last_frame", "group",
-    "split", "crop", "source", "time", "frame", "ignore",
+    "split", "crop", "source", "individual", "rater", "time", "frame", "ignore",
 )  # fmt: skip
 # These keys take a value that the file does not record, instead of a heading.
 SETTINGS = ("video", "fps", "time_offset", "annotator", "sheet")
-REPEATABLE_KEYS = ("label", "ignore", "sheet")
+REPEATABLE_KEYS = ("label", "ignore", "sheet", "rater")
 ALL_OTHERS = ("ignore", "*")
 
 
@@ -74,6 +74,15 @@ class ColumnOverrides:
     def has_key(self, key: str) -> bool:
         return any(key == other for other, _ in self._assignments)
 
+    def list_values(self, key: str) -> list[str]:
+        return [value for other, value in self._assignments if other == key]
+
+    def is_applied(self, key: str, value: str) -> bool:
+        return (key, value) in self._applied
+
+    def mark_applied(self, key: str, value: str) -> None:
+        self._applied.add((key, value))
+
     def find_indices(self, key: str, headings: Sequence[str], *, record: bool = True) -> list[int]:
         """Return the indices of the `headings` that are assigned to `key`. "#3" is the third."""
         indices = []
@@ -114,7 +123,11 @@ class ColumnOverrides:
     def check_spelling(self, headings: Sequence[str], source: str) -> None:
         """Raise an error for an assignment that only resembles one of `headings`."""
         for key, value in (pair for pair in self._assignments if pair not in self._applied):
-            if key in ROLES and (suggestion := format_suggestion(value, headings)):
+            if (
+                key in ROLES
+                and key != "rater"
+                and (suggestion := format_suggestion(value, headings))
+            ):
                 message = f"{format_override(key, value)} does not apply to {source}."
                 raise VidriftError(message + suggestion)
 

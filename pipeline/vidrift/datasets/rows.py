@@ -51,6 +51,8 @@ class LabelRow(NamedTuple):
     source: str | None = None
     unit: TimeUnit = TimeUnit.SECONDS
     fallback_video: str | None = None  # another name, if `video` identifies no file
+    individual: str | None = None
+    rater: str | None = None
 
 
 class ErrorCollector:

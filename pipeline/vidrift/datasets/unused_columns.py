@@ -26,6 +26,7 @@ from vidrift.datasets.values import (
     LABEL_SOURCES,
     NULLS,
     is_crop,
+    is_number,
     normalize_heading,
     parse_split,
     quote_text,
@@ -98,14 +99,20 @@ def check_unused_columns(
         if index not in columns.explicit
     ]
     missing = {role for role in roles if role not in columns.indices}
-    missing -= {"group"} if context.group_by is not None else set()
+    if context.group_by is not None or "individual" in columns.indices:
+        missing -= {"group"}
     missing -= set(TIME_ROLES) if columns.has_frames else set()
     path_index = columns.indices.get("path")
     paths = ["" if path_index is None else cells[path_index] for _, cells in records]
     filled = [column for column in unused if column.values and not column.is_row_index]
     candidates = _find_interval_columns(filled, columns) if "start" in roles else {}
+    is_label_uncertain = columns.has_score_heading and columns.explicit.isdisjoint(
+        columns.label_indices
+    )
     for column in (column for column in filled if column.name not in candidates):
-        if role := _find_missing_role(column, missing, paths):
+        is_text = not (column.is_metadata or column.has_mostly(is_number))
+        column_roles = missing | {"label"} if is_label_uncertain and is_text else missing
+        if role := _find_missing_role(column, column_roles, paths):
             candidates[column.name] = role
     if candidates:
         context.overrides.check_spelling(columns.header.cells, context.source)
@@ -160,11 +167,13 @@ def _find_missing_role(column: UnusedColumn, missing: set[str], paths: list[str]
     is_source = sources <= set(LABEL_SOURCES) and sources != {"manual"}
     if "source" in missing and is_source and not column.is_metadata:
         return "source"
-    names = missing & ROLE_ALIASES.keys() - {"source", "duration"}
+    names = missing & ROLE_ALIASES.keys() - {"source", "duration", "rater"}
     if similar := get_close_matches(normalize_heading(column.name), names, n=1, cutoff=0.8):
         return similar[0]
-    is_label_like = "annotation" in column.words or not (
-        column.has_mostly(_TIME_VALUE.fullmatch) or is_remark(column.name)
+    is_label_like = (
+        "annotation" in column.words
+        or column.role == "label"
+        or not (column.has_mostly(_TIME_VALUE.fullmatch) or is_remark(column.name))
     )
     if "label" in missing and column.is_metadata and is_label_like:
         return "label"

@@ -26,6 +26,7 @@ SPLIT_ALIASES = {
     **dict.fromkeys(("test", "testing", "tst", "holdout"), "test"),
 }
 
+_NUMBER = re.compile(r"[-+\u2212]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?")
 _SECONDS = re.compile(r"\+?((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?) ?(?:s|secs?|seconds?)?")
 _TIMECODE = re.compile(r"(?:(\d{1,4}):(?=[0-5]?\d:))?(\d{1,6}):([0-5]?\d(?:\.\d*)?)")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(?:([ ,.'’])\d{3})(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
@@ -34,7 +35,9 @@ _FRAME_NUMBER = re.compile(r"(\d{1,10}|[1-9]\d{0,2}(?:[ ,'’]\d{3}){1,2})(?:\.0
 _SCIENTIFIC = re.compile(r"\d\.\d{1,20}[eE]\+?0?\d")
 _DECIMALS = re.compile(r"([.,])\d+$")
 _OVER_24_HOURS = re.compile(r"(?:2[4-9]|[3-9]\d|\d{3}):\d\d:00")
-_CLIP_ID = re.compile(r"(.*?)(?:@([\d.]+)-([\d.]+|end))?(?:#(\d+,\d+,\d+,\d+))?", re.DOTALL)
+_CLIP_ID = re.compile(
+    r"(.*?)(?:@([\d.]+)-([\d.]+|end))?(?:@individual=(.+?))?(?:#(\d+,\d+,\d+,\d+))?", re.DOTALL
+)
 _BOX = re.compile(r"[(\[]? ?" + r"(?: ?[,;] ?| )".join([r"(\d{1,9})(?:\.0*)?"] * 4) + r" ?[)\]]?")
 
 
@@ -115,6 +118,11 @@ class TimeColumnParser:
         return round(parse_time(cell, limit / scale) * scale, 6)
 
 
+def is_number(text: str) -> bool:
+    """Whether `text` is one number, with a decimal point or a decimal comma."""
+    return bool(_NUMBER.fullmatch(text))
+
+
 def is_crop(text: str) -> bool:
     return bool(_BOX.fullmatch(normalize_text(text)))
 
@@ -156,7 +164,11 @@ def format_seconds(seconds: float) -> str:
 
 
 def make_clip_id(
-    path: str, start: float | None = None, end: float | None = None, crop: Box | None = None
+    path: str,
+    start: float | None = None,
+    end: float | None = None,
+    crop: Box | None = None,
+    individual: str | None = None,
 ) -> str:
     """Build the id of a clip.
 
@@ -165,9 +177,10 @@ def make_clip_id(
         start: The start of the interval in seconds.
         end: The end of the interval in seconds.
         crop: The crop box of the clip's row.
+        individual: The individual, if the video has several.
 
     Returns:
-        `path`, followed by the interval and the crop box if they are given.
+        `path`, followed by the interval, the individual and the crop box if they are given.
 
     Example:
         >>> make_clip_id("a.mp4", 2, None), make_clip_id("a.mp4", 2, 4.5, (0, 0, 320, 240))
@@ -175,12 +188,14 @@ def make_clip_id(
     """
     if start is not None or end is not None:
         path += f"@{format_seconds(start or 0)}-{'end' if end is None else format_seconds(end)}"
+    if individual is not None:
+        path += f"@individual={individual}"
     return path if crop is None else f"{path}#{','.join(map(str, crop))}"
 
 
-def parse_clip_id(clip_id: str) -> tuple[str, float | None, float | None, Box | None]:
+def parse_clip_id(clip_id: str) -> tuple[str, float | None, float | None, Box | None, str | None]:
     """Return the arguments from which `make_clip_id` builds `clip_id`."""
     match = _CLIP_ID.fullmatch(clip_id)
     assert match is not None
     start, end = (None if text in (None, "end") else parse_time(text) for text in match.group(2, 3))
-    return match[1], start, end, parse_crop(match[4]) if match[4] else None
+    return match[1], start, end, parse_crop(match[5]) if match[5] else None, match[4]

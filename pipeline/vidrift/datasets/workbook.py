@@ -10,7 +10,6 @@ from typing import Any
 
 from vidrift.datasets import label_file
 from vidrift.datasets.label_file import LabelFile
-from vidrift.datasets.values import format_seconds
 from vidrift.errors import VidriftError
 
 WORKBOOK_EXTENSIONS = (".xlsx", ".xlsm")
@@ -72,5 +71,5 @@ def _format_cell(cell: Any) -> str:
         is_displayed_as_typed = not seconds and "s" not in cell.number_format.lower()
         return text if is_displayed_as_typed else f"{text}:{'0' * (seconds < 10)}{seconds:g}"
     if isinstance(value, float):
-        return format_seconds(value) or "0"
+        return f"{value:.15g}"  # the precision that Excel displays
     return "" if value is None else str(value)

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import groupby, pairwise
+from operator import attrgetter
 from statistics import median
 
 from vidrift.datasets.class_names import split_cells
@@ -125,7 +126,7 @@ def read_rows(files: list[LabelFile], context: ReadContext) -> Iterator[LabelRow
             with context.errors.catch(record[0]):
                 row = parse_clip_fields(record, columns, video)
                 row = row._replace(labels=names, start=position, source=row.source or source)
-                rows_by_clip[row.video, row.crop, row.group].append(row)
+                rows_by_clip[row.video, row.crop, row.group, row.individual, row.rater].append(row)
         for rows in rows_by_clip.values():
             yield from _merge_steps(rows, columns, context)
 
@@ -230,17 +231,20 @@ def _merge_steps(
     yield from merge_runs([item._replace(unit=unit) for item in steps], tail_unit)
 
 
+_get_provenance = attrgetter("split", "source")
+
+
 def merge_runs(steps: list[LabelRow], tail_unit: TimeUnit) -> Iterator[LabelRow]:
     """Yield an interval for each run of a label in consecutive `steps`, and then the tail."""
     runs: list[LabelRow] = []
     open_runs: dict[str, int] = {}  # by label: the index in `runs`
-    for (labels, *_), group in groupby(steps, key=lambda row: (row.labels, row.split, row.source)):
+    for (labels, _), group in groupby(steps, key=lambda row: (row.labels, _get_provenance(row))):
         first, *others = group
         end = (others or [first])[-1].end
         open_runs = {label: index for label, index in open_runs.items() if label in labels}
         for label in labels:
             index = open_runs.get(label)
-            if index is not None and runs[index][7:9] == first[7:9]:  # the split and the source
+            if index is not None and _get_provenance(runs[index]) == _get_provenance(first):
                 runs[index] = runs[index]._replace(end=end)
             else:
                 open_runs[label] = len(runs)

@@ -65,10 +65,15 @@ def _is_corrected(labels: tuple[str, ...], probabilities: dict[str, str]) -> boo
 
 def _split_clip_id(row: LabelRow) -> LabelRow:
     """The video column contains clip ids, which are relative to the directory `predict` ran in."""
-    video, start, end, crop = parse_clip_id(row.video)
+    video, start, end, crop, individual = parse_clip_id(row.video)
     if row.start is not None or row.end is not None:
         start, end = row.start, row.end
     fallback = str(Path.cwd() / video) if os.path.exists(video) else None  # noqa: PTH110
     return row._replace(
-        video=video, start=start, end=end, crop=row.crop or crop, fallback_video=fallback
+        video=video,
+        start=start,
+        end=end,
+        crop=row.crop or crop,
+        fallback_video=fallback,
+        individual=row.individual or individual,
     )

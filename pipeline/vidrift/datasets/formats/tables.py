@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from vidrift.datasets.class_names import split_cells
+from vidrift.datasets.class_names import parse_scores, split_cells
 from vidrift.datasets.columns import ColumnMapping
 from vidrift.datasets.formats.list_files import infer_split, parse_split_name
 from vidrift.datasets.headings import FRAME_ROLES, TIME_ROLES, get_seconds_per_unit
@@ -27,7 +27,7 @@ from vidrift.errors import VidriftError
 
 logger = logging.getLogger(__name__)
 
-CLIP_ROLES = ("path", "group", "split", "crop", "source")
+CLIP_ROLES = ("path", "group", "split", "crop", "source", "individual", "rater")
 TABLE_ROLES = (*CLIP_ROLES, "label", *TIME_ROLES, *FRAME_ROLES)
 _SPREADSHEET_ERROR = re.compile(r"#(?:[A-Z/0]+!|NAME\?|###+)")
 _JSON_OBJECT = re.compile(r"""\[?\s*\{\s*["']""")
@@ -82,8 +82,7 @@ def read_table(
     check_unused_columns(columns, records, context, TABLE_ROLES)
     columns.report(records, context)
     video = None if "path" in indices else get_default_video(header.file, context)
-    label_cells = (cells[index] for _, cells in records for index in columns.label_indices)
-    labels_by_cell = split_cells(header.location.file, label_cells, columns.is_plural)
+    labels_by_cell = _parse_label_cells(columns, records)
     parser = IntervalParser(columns, records)
     rows = []
     for location, cells in records:
@@ -92,7 +91,7 @@ def read_table(
             labels = tuple(name for i in columns.label_indices for name in labels_by_cell[cells[i]])
             row = parse_clip_fields((location, cells), columns, video)
             start, end = parser.parse_interval(cells)
-            rows.append(LabelRow(location, row.video, labels, start, end, *row[5:9], parser.unit))
+            rows.append(row._replace(labels=labels, start=start, end=end, unit=parser.unit))
     open_ended = [row.location for row in rows if (row.start is None) != (row.end is None)]
     if open_ended:
         logger.warning(
@@ -100,6 +99,17 @@ def read_table(
             f"Affected rows: {len(open_ended):,}."
         )
     return rows
+
+
+def _parse_label_cells(columns: ColumnMapping, records: list[Record]) -> dict[str, tuple[str, ...]]:
+    """In a comma-separated file, or under a plural heading, `1,2` is a list and not a number."""
+    cells = [cells[index] for _, cells in records for index in columns.label_indices]
+    has_decimal_commas = columns.header.delimiter != "," and not columns.is_plural
+    if columns.has_score_heading or has_decimal_commas or not any("," in cell for cell in cells):
+        scores = parse_scores(cells)
+        if scores is not None:
+            return scores
+    return split_cells(columns.header.location.file, cells, columns.is_plural)
 
 
 def get_default_video(file: LabelFile, context: ReadContext, stem: str | None = None) -> str:
@@ -148,10 +158,21 @@ def parse_clip_fields(record: Record, columns: ColumnMapping, video: str | None)
             f"Use one of those or, if it is not the split, pass {format_override('ignore', name)}."
         )
     crop = parse_crop(values["crop"]) if "crop" in values else None
-    if group := normalize_text(values["group"]) if "group" in values else None:
-        check_label_cell(group, columns.header, indices["group"])
+    names = {}
+    for role in values.keys() & {"group", "individual", "rater"}:
+        check_label_cell(values[role], columns.header, indices[role])
+        names[role] = normalize_text(values[role]) or None
     source = values["source"].lower() if "source" in values else None
-    return LabelRow(location, video, (), None, None, crop, group, split, source)
+    return LabelRow(
+        location,
+        video,
+        crop=crop,
+        group=names.get("group"),
+        split=split,
+        source=source,
+        individual=names.get("individual"),
+        rater=names.get("rater"),
+    )
 
 
 class IntervalParser:
