@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -192,7 +192,8 @@ class Cache(Mapping[str, np.ndarray]):
             >>> head = vidrift.make_head("mean").fit(cache.sequences(), y)
         """
         ids = self.clips if clip_ids is None else clip_ids
-        return Sequences(_CacheSource(self, [self.clips[clip_id] for clip_id in ids]))
+        entries = [(self, self.clips[clip_id]) for clip_id in ids]
+        return Sequences(CacheSource(entries, self.step_shape))
 
     def __getitem__(self, clip_id: str) -> np.ndarray:
         return self.read(self.clips[clip_id]).astype(np.float32)
@@ -210,13 +211,43 @@ class Cache(Mapping[str, np.ndarray]):
         return f"Cache({str(self.path)!r}, {len(self):,} clips, steps of shape {self.step_shape})"
 
 
-class _CacheSource:
-    def __init__(self, cache: Cache, clips: list[Clip]) -> None:
-        self.cache, self.clips, self.step_shape = cache, clips, cache.step_shape
-        self.lengths = np.array([len(cache.get_step_range(clip)) for clip in clips], dtype=int)
+class StepTiming(NamedTuple):
+    """When a clip's steps begin, in seconds of its video."""
+
+    starts: np.ndarray
+    step_seconds: float  # the mean distance between steps
+    duration: float | None  # of the video, if its end is cached
+    description: str  # names the clip and its cache
+
+
+class CacheSource:
+    """The source of a `Sequences` whose clips are in caches of one recipe."""
+
+    def __init__(self, entries: Sequence[tuple[Cache, Clip]], step_shape: tuple[int, ...]) -> None:
+        self.entries = entries
+        self.step_shape = step_shape
+        self.lengths = np.array([len(cache.get_step_range(clip)) for cache, clip in entries], int)
 
     def read(self, index: int, steps: np.ndarray | None) -> np.ndarray:
-        return self.cache.read(self.clips[index], steps)
+        cache, clip = self.entries[index]
+        return cache.read(clip, steps)
+
+    def get_timing(self, index: int) -> StepTiming:
+        cache, clip = self.entries[index]
+        track = cache.get_track(clip)
+        steps = cache.get_step_range(clip)
+        sampling = cache.recipe.sampling
+        starts = track.positions if sampling.mode == "fps" else track.times
+        if sampling.mode == "fps":
+            step_seconds = 1 / sampling.amount
+        elif len(starts) > 1:
+            step_seconds = float(starts[-1] - starts[0]) / (len(starts) - 1)
+        else:
+            step_seconds = track.duration or 0.0
+        description = f'"{clip.id}" in {cache.path.name}'
+        return StepTiming(
+            starts[steps.start : steps.stop], step_seconds, track.duration, description
+        )
 
 
 def format_out_of_range_error(start: float, duration: float) -> str:

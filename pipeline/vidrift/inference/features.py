@@ -8,13 +8,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from vidrift.backbones.assets import BackboneAssets
 from vidrift.cache import Cache, CacheDirectory, Sequences
-from vidrift.cache.cache import PENDING_FINGERPRINT
+from vidrift.cache.cache import PENDING_FINGERPRINT, CacheSource
 from vidrift.cache.hashing import FileHashCache
-from vidrift.cache.joining import join_sequences
+from vidrift.cache.joining import JoinScaling, join_sequences
 from vidrift.cache.pairing import has_imported, match_fingerprints
 from vidrift.datasets import Clip, Manifest
 from vidrift.errors import VidriftError, format_list
@@ -38,6 +36,7 @@ class CachedClip(NamedTuple):
     input: InputClip
     clip: Clip  # whose `path` is the video's fingerprint
     caches: list[Cache]
+    join_scaling: JoinScaling | None = None  # the model's
 
     @property
     def duration(self) -> float:
@@ -53,23 +52,12 @@ class FailedClip(NamedTuple):
     reason: str
 
 
-class _MultiCacheSource:
-    """The source of a `Sequences` whose clips are in different caches."""
-
-    def __init__(self, clips: Sequence[CachedClip], recipe_index: int) -> None:
-        self.entries = [(item.caches[recipe_index], item.clip) for item in clips]
-        self.step_shape = self.entries[0][0].step_shape
-        self.lengths = np.array([len(cache.get_step_range(clip)) for cache, clip in self.entries])
-
-    def read(self, index: int, steps: np.ndarray | None) -> np.ndarray:
-        cache, clip = self.entries[index]
-        return cache.read(clip, steps)
-
-
 def make_sequences(clips: Sequence[CachedClip]) -> Sequences:
-    return join_sequences(
-        [Sequences(_MultiCacheSource(clips, i)) for i in range(len(clips[0].caches))]
-    )
+    views = []
+    for index, cache in enumerate(clips[0].caches):
+        entries = [(item.caches[index], item.clip) for item in clips]
+        views.append(Sequences(CacheSource(entries, cache.step_shape)))
+    return join_sequences(views, clips[0].join_scaling)
 
 
 @dataclass
@@ -81,6 +69,7 @@ class FeatureProvider:
     keep_features: bool = False
     precision: str = "auto"
     device: str = "auto"
+    join_scaling: JoinScaling | None = None
 
     def __post_init__(self) -> None:
         self.extractors = []
@@ -117,7 +106,7 @@ class FeatureProvider:
                     logger.warning(f"Failed: {item.name}: {reasons[0]}")
                     results.append(FailedClip(item, reasons[0]))
                 else:
-                    results.append(CachedClip(item, clip, caches))
+                    results.append(CachedClip(item, clip, caches, self.join_scaling))
                     truncated += [item.name] if caches[0].get_track(clip).cut_short else []
             if truncated:
                 logger.warning(

@@ -116,7 +116,8 @@ def classify_stream(
                 extractor.extract_segment(frames, output_indices, sampling.frames_per_step)
                 for extractor, frames in zip(extractors, pixels, strict=True)
             ]
-            features = join_steps([part.astype(np.float16) for part in parts])  # as in a cache
+            parts = [part.astype(np.float16) for part in parts]  # as in a cache
+            features = join_steps(parts, model.provider.join_scaling)
             yield from zip(itertools.count(first_step), times, features)
 
     def iter_predictions() -> Generator[StreamPrediction, None, None]:
@@ -138,6 +139,8 @@ def _select_sampling(model: Predictor, window: float | None) -> tuple[Sampling, 
     sampling = max(samplings, key=lambda sampling: sampling.segment_steps)
     if sampling.segment_steps > 1 and any(s.length > 1 and s != sampling for s in samplings):
         raise VidriftError("This run joins backbones with different segments. Use a timeline.")
+    if len({s.amount for s in samplings}) > 1:
+        raise VidriftError("This run joins caches with different step rates. Use a timeline.")
     seconds = model.clip_seconds if window is None else window
     rate = sampling.amount if sampling.mode == "fps" else model.clip_step_count / model.clip_seconds
     check_number("`window`", seconds, MIN_SECONDS, round(MAX_WINDOW_STEPS / rate))
