@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.ndimage import convolve1d
 
-from vidrift.datasets import BACKGROUND
+from vidrift.datasets import BACKGROUND, Clip
 from vidrift.errors import VidriftError, check_number, format_list
 
 logger = logging.getLogger(__name__)
@@ -44,6 +44,7 @@ class Timeline:
         probabilities: (cells, classes). Those of windows are smoothed.
         error: Why the recording could not be read, if so. It then has no intervals.
         trained_on: Whether the model was fitted on this recording, or on a part of it.
+        clip: The path and crop box of the recording, unless it could not be read.
 
     Example:
         >>> timeline = vidrift.load_model("runs/first").timeline("day2.mp4")
@@ -58,6 +59,7 @@ class Timeline:
     probabilities: np.ndarray = field(default_factory=lambda: np.empty(0), repr=False)
     error: str | None = None
     trained_on: bool = False
+    clip: Clip | None = field(default=None, repr=False)
 
     @property
     def unscored_seconds(self) -> float:
