@@ -5,6 +5,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -12,8 +13,14 @@ from typing import NamedTuple
 import numpy as np
 
 from vidrift.cache.hashing import FileHashCache, hash_bytes
+from vidrift.cache.shard import TrackChunk
 from vidrift.cache.writer import UnstorableError, to_float16
+from vidrift.datasets import Manifest, match_clips
+from vidrift.datasets.matching import get_relative_path
+from vidrift.datasets.scan import strip_video_extension
 from vidrift.errors import VidriftError, check_choice, format_list
+from vidrift.progress import track_progress
+from vidrift.recipe import IMPORTED, Recipe, Sampling
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +62,7 @@ class FeatureFiles:
     ) -> None:
         if layout is not None:
             check_choice("`layout`", layout, LAYOUTS)
-        self._root, self._given_fps = root, fps
+        self.root, self._given_fps = root, fps
         self._all_files = [f"{root}/{name}" for name in names]
         videos = {f: VideoFiles((f,)) for f in self._all_files} if is_export else None
         videos = videos or _group_files(self._all_files, stream)
@@ -63,6 +70,7 @@ class FeatureFiles:
         # A label file may also name the file of one stream.
         streams = {f: v._replace(arrays=(f,)) for v in videos.values() for f in v.arrays}
         self.videos = streams | videos
+        self.paths = list(self.videos)
         first_arrays = [files.arrays[0] for files in videos.values()]
         self.layout = layout or (TIME_FIRST if is_export else _infer_layout(first_arrays))
 
@@ -105,6 +113,35 @@ class FeatureFiles:
     def count_steps(self, path: str) -> int:
         return len(self.load_steps(path)[0])
 
+    def match_clips(self, manifest: Manifest) -> Manifest:
+        """`a.mp4`, `a.npy` and `a` all refer to `a.mp4.npy` or `a.npy`."""
+        queries, ids = [], []
+        for clip in manifest.clips:
+            name = get_relative_path(clip)
+            stem, path = name.removesuffix(EXTENSION), clip.path.removesuffix(EXTENSION)
+            ids.append(stem + clip.id.removeprefix(name))
+            queries.append(clip._replace(id=strip_video_extension(stem), path=path, crop=None))
+        matches = match_clips(replace(manifest, clips=queries), self.paths).clips
+        pairs = zip(matches, ids, strict=True)
+        return replace(manifest, clips=[clip._replace(id=clip_id) for clip, clip_id in pairs])
+
+    def make_recipe(self, paths: Sequence[str]) -> Recipe:
+        """Load and validate all `paths`, and return the recipe of their common step shape."""
+        expected = self.load_steps(paths[0])[0].shape[1:]
+        with track_progress("Checking", len(paths), "files") as advance:
+            for path in paths:
+                if (shape := self.load_steps(path)[0].shape[1:]) != expected:
+                    file = self.videos[path].arrays[0] + EXTENSION
+                    first_file = self.videos[paths[0]].arrays[0] + EXTENSION
+                    raise VidriftError(
+                        f"{file} has step shape {shape}, but {first_file} has {expected}. All "
+                        "files must come from one network. If the arrays are (channels, steps), "
+                        "pass `layout='channels-first'`."
+                    )
+                advance()
+        sampling = Sampling("fps", self.fps or 1)
+        return Recipe(IMPORTED, IMPORTED, "x".join(map(str, expected)), sampling)
+
     def _list_used_files(self, path: str) -> list[str]:
         arrays, timestamps = self.videos[path]
         return [*arrays, timestamps] if timestamps and self._has_step_times(path) else [*arrays]
@@ -144,7 +181,16 @@ class FeatureFiles:
         for suffix in (FPS_SUFFIX, TIMESTAMPS_SUFFIX, *(f"_{name}" for name in STREAMS)):
             if file.endswith(suffix) and file not in self.videos:
                 return f"*{suffix}{EXTENSION}"
-        return file.removeprefix(f"{self._root}/") + EXTENSION
+        return file.removeprefix(f"{self.root}/") + EXTENSION
+
+
+def make_whole_chunk(
+    key: str, step_count: int, fps: float, times: np.ndarray | None = None
+) -> TrackChunk:
+    """Describe all steps of an imported video. By default, `times` are evenly spaced."""
+    positions = (np.arange(step_count) / fps).round(6)
+    times = positions if times is None else times
+    return TrackChunk(key, positions, times, math.inf, step_count / fps)
 
 
 def _group_files(files: Sequence[str], stream: str | None) -> dict[str, VideoFiles]:

@@ -1,10 +1,8 @@
-"""Import and export of features as one .npy file per clip."""
+"""Import of .npy features and pose tracks, and export as one .npy file per clip."""
 
 import io
 import logging
-import math
 import re
-from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -12,32 +10,32 @@ import numpy as np
 
 from vidrift.cache.cache import Cache
 from vidrift.cache.directory import CacheDirectory
-from vidrift.cache.feature_files import EXTENSION, FeatureFiles
+from vidrift.cache.feature_files import EXTENSION, FeatureFiles, make_whole_chunk
 from vidrift.cache.hashing import FileHashCache, hash_bytes
 from vidrift.cache.index import ShardIndex
+from vidrift.cache.pose_files import PoseFiles
 from vidrift.cache.provenance import PROVENANCE_FILE, Provenance, read_provenance
 from vidrift.cache.relabelling import describe_arrays
-from vidrift.cache.shard import TrackChunk
 from vidrift.cache.track import FULL_SPAN
 from vidrift.cache.writer import ShardWriter
 from vidrift.datasets.assembly import assemble_manifest
 from vidrift.datasets.durations import check_durations
 from vidrift.datasets.formats.directories import read_directory
 from vidrift.datasets.manifest import Manifest
-from vidrift.datasets.matching import get_relative_path, match_clips
+from vidrift.datasets.matching import get_relative_path
 from vidrift.datasets.overrides import ColumnOverrides, Columns
 from vidrift.datasets.rows import ReadContext
 from vidrift.datasets.scan import (
     DirectoryScan,
     get_extension,
     scan_directory,
-    strip_video_extension,
 )
 from vidrift.errors import VidriftError, format_list
 from vidrift.files import PathLike, write_atomically, write_csv
 from vidrift.labels import LabelSource, read_manifest
+from vidrift.pose.file_names import select_track_files
 from vidrift.progress import track_progress
-from vidrift.recipe import IMPORTED, Recipe, Sampling
+from vidrift.recipe import IMPORTED, Sampling
 
 logger = logging.getLogger(__name__)
 
@@ -57,24 +55,27 @@ def import_features(
     layout: str | None = None,
     stream: str | None = None,
 ) -> Cache:
-    """Create a cache from features that were computed elsewhere, one .npy file per video.
+    """Create a cache from features that were computed elsewhere, or from pose tracks.
+
+    `source` has one .npy file per video or else one DeepLabCut or SLEAP file, whose features are
+    derived at every frame. A model trained on tracks predicts from track files.
 
     An array has shape (steps, channels), (steps, channels, h, w) or (steps, h, w, channels), or
     (channels,) for a single step. All arrays must have the same step shape, and are stored as
     float16. Every file is validated before anything is written, and a repeated call stores only
-    new or changed files. A model trained on imported features predicts from caches only.
+    new or changed files. A model trained on arrays predicts from caches only.
 
     `a_rgb.npy` and `a_flow.npy` are streams of the video `a`, and are concatenated. Its
     `a_timestamps_ms.npy` gives the steps' times. One line is logged with what was used and ignored.
 
     Args:
-        source: The directory that contains the .npy files, at any depth.
+        source: The directory that contains the files, at any depth.
         cache: The parent directory of caches, or one existing cache of the same `fps` and shape.
         labels: A label file in any format that `read_manifest` reads. The name `a.mp4` in it
-            refers to `a.npy` or `a.mp4.npy`. By default, `labels.csv` in `source` if it exists,
-            and otherwise the subdirectories' names.
+            refers to `a.npy`, `a.mp4.npy` or the tracks of `a`. By default, `labels.csv` in
+            `source` if it exists, and otherwise the subdirectories' names.
         fps: The number of steps per second. By default, that of the timestamp files, or else 1.
-            Intervals in `labels` require one of the two.
+            Intervals in `labels` require one of the two. For tracks, the videos' frame rate.
         group_by: A regular expression that finds each clip's group in its relative path.
         split: A published split of Breakfast, UCF-101 or HMDB51, if `labels` is such a list.
         columns: The roles of the label files' columns, as in `read_manifest`.
@@ -86,7 +87,7 @@ def import_features(
         The cache, ready for `train`.
 
     Raises:
-        VidriftError: If `source` has no .npy files, an array is invalid or not finite in float16,
+        VidriftError: If `source` has no such files, a file is invalid or not finite in float16,
             a row of `labels` matches no file, or intervals are given without `fps`.
 
     Example:
@@ -95,37 +96,22 @@ def import_features(
     """
     root = Path(source).expanduser().resolve()
     files = scan_directory(str(root)).other_files if root.is_dir() else []
-    if not (names := [file.removesuffix(EXTENSION) for file in files if file.endswith(EXTENSION)]):
-        raise VidriftError(f"{source} has no .npy files. Pass a directory with one per video.")
     if labels is None and LABEL_FILE in files:
         labels = root / LABEL_FILE
     if fps is not None:
         fps = Sampling("fps", fps).amount
-    arrays = FeatureFiles(root, names, layout, stream, fps, is_export=PROVENANCE_FILE in files)
-    fps = arrays.fps
-    if labels is None:
-        context = ReadContext(str(source), group_by, overrides=ColumnOverrides(columns))
-        context.summary.add_used("labels", "from the directory names")
-        rows = read_directory(context.source, DirectoryScan(arrays.names, [], []))
-        manifest = assemble_manifest(root.name, rows, "folder", root, context)
-    else:
-        stems = list(arrays.videos)
-        known = describe_arrays(stems, arrays.count_steps, fps or 1)
-        options: dict[str, Any] = {"group_by": group_by, "split": split, "columns": columns}
-        manifest = read_manifest(labels, **options, check_files=False, cache_context=known)
-        manifest = _match_arrays(manifest, stems)
-    if fps is None and any(clip.interval for clip in manifest.clips):
+    arrays = _open_files(root, files, layout, stream, fps)
+    manifest = read_import_labels(arrays, labels, group_by, columns, split)
+    if arrays.fps is None and any(clip.interval for clip in manifest.clips):
         raise VidriftError(f"{labels} has intervals. Set `fps` to the number of steps per second.")
 
     paths = list(dict.fromkeys(clip.path for clip in manifest.clips))
-    shape, sampling = _validate_arrays(arrays, paths), Sampling("fps", 1 if fps is None else fps)
+    recipe = arrays.make_recipe(paths)
+    rate = recipe.sampling.amount
     timed_paths = {clip.path for clip in manifest.clips if clip.interval}
-    check_durations(
-        manifest.clips, {p: arrays.count_steps(p) / sampling.amount for p in timed_paths}
-    )
+    check_durations(manifest.clips, {path: arrays.count_steps(path) / rate for path in timed_paths})
     # The line on labels accounts for label files.
     arrays.log_summary(paths, [f for f in files if get_extension(f) in OTHER_ARRAY_EXTENSIONS])
-    recipe = Recipe(IMPORTED, IMPORTED, "x".join(map(str, shape)), sampling)
     directory = CacheDirectory.from_recipe(cache, root.name, recipe, hash_bytes(bytes(root))[:6])
     directory.check_format_version()
     digests, index = FileHashCache(directory.get_video_memo_path()), ShardIndex(directory)
@@ -141,13 +127,48 @@ def import_features(
     ):
         for key, path in new.items():
             steps, times = arrays.load_steps(path)
-            positions = (np.arange(len(steps)) / sampling.amount).round(6)
-            duration = len(steps) / sampling.amount
-            writer.add(TrackChunk(key, positions, times, math.inf, duration), steps)
+            writer.add(make_whole_chunk(key, len(steps), rate, times), steps)
             advance()
     digests.save()
     index.digests.save()
     return Cache(directory)
+
+
+def read_import_labels(
+    files: FeatureFiles | PoseFiles,
+    labels: LabelSource | None,
+    group_by: str | None,
+    columns: Columns | None,
+    split: str | None = None,
+) -> Manifest:
+    """Return the clips of `labels` with the paths of `files`. By default, directories label."""
+    if labels is None:
+        context = ReadContext(str(files.root), group_by, overrides=ColumnOverrides(columns))
+        context.summary.add_used("labels", "from the directory names")
+        rows = read_directory(context.source, DirectoryScan(files.names, [], []))
+        return assemble_manifest(files.root.name, rows, "folder", files.root, context)
+    known = describe_arrays(files.paths, files.count_steps, files.fps or 1)
+    options: dict[str, Any] = {"group_by": group_by, "split": split, "columns": columns}
+    manifest = read_manifest(labels, **options, check_files=False, cache_context=known)
+    return files.match_clips(manifest)
+
+
+def _open_files(
+    root: Path, files: list[str], layout: str | None, stream: str | None, fps: float | None
+) -> FeatureFiles | PoseFiles:
+    """Return the .npy files among `files` or, if there are none, the track files."""
+    if names := [file.removesuffix(EXTENSION) for file in files if file.endswith(EXTENSION)]:
+        return FeatureFiles(root, names, layout, stream, fps, is_export=PROVENANCE_FILE in files)
+    if not (names := select_track_files(root, files)):
+        raise VidriftError(
+            f"{root} has no .npy files, and no DeepLabCut or SLEAP files. Pass a directory with "
+            "one per video."
+        )
+    if fps is None:
+        raise VidriftError(f"{root} has pose tracks. Set `fps` to their videos' frame rate.")
+    if layout or stream:
+        raise VidriftError(f"`layout` and `stream` apply to .npy files, but {root} has tracks.")
+    return PoseFiles(root, names, fps)
 
 
 def export_features(cache: Cache, output_directory: PathLike) -> int:
@@ -200,33 +221,3 @@ def _allocate_file_name(clip_id: str, used_names: set[str]) -> str:
         name += "_"
     used_names.add(name.lower())
     return name + EXTENSION
-
-
-def _match_arrays(manifest: Manifest, paths: list[str]) -> Manifest:
-    """Match clips to `paths`. `a.mp4`, `a.npy` and `a` all refer to `a.mp4.npy` or `a.npy`."""
-    queries, ids = [], []
-    for clip in manifest.clips:
-        name = get_relative_path(clip)
-        stem, path = name.removesuffix(EXTENSION), clip.path.removesuffix(EXTENSION)
-        ids.append(stem + clip.id.removeprefix(name))
-        queries.append(clip._replace(id=strip_video_extension(stem), path=path, crop=None))
-    pairs = zip(match_clips(replace(manifest, clips=queries), paths).clips, ids, strict=True)
-    return replace(manifest, clips=[clip._replace(id=clip_id) for clip, clip_id in pairs])
-
-
-def _validate_arrays(arrays: FeatureFiles, paths: list[str]) -> tuple[int, ...]:
-    """Load every array before any is stored, and return their common step shape."""
-    expected = arrays.load_steps(paths[0])[0].shape[1:]
-    with track_progress("Checking", len(paths), "files") as advance:
-        for path in paths:
-            if (shape := arrays.load_steps(path)[0].shape[1:]) != expected:
-                file, first_file = (
-                    arrays.videos[p].arrays[0] + EXTENSION for p in (path, paths[0])
-                )
-                raise VidriftError(
-                    f"{file} has step shape {shape}, but {first_file} has {expected}. All files "
-                    "must come from one network. If the arrays are (channels, steps), pass "
-                    "`layout='channels-first'`."
-                )
-            advance()
-    return expected

@@ -117,14 +117,20 @@ def compact_cache(
 
 
 def import_cache(
-    directory: Annotated[Path, Argument(help="A directory with one .npy file per clip.")],
+    directory: Annotated[
+        Path, Argument(help="A directory of .npy features, or DeepLabCut or SLEAP tracks.")
+    ],
     labels: Annotated[
         list[Path] | None,
         Option(help="A label file. Repeatable.", show_default="its labels.csv, or subdirectories"),
     ] = None,
     cache: CachePath = DEFAULT_CACHE,
     fps: Annotated[
-        float | None, Option(help="Steps per second.", show_default="the timestamp files', or 1")
+        float | None,
+        Option(
+            help="Steps per second, or the frame rate of tracks.",
+            show_default="the timestamp files', or 1",
+        ),
     ] = None,
     group_by: options.GroupBy = None,
     split: options.SplitName = None,
@@ -137,7 +143,7 @@ def import_cache(
     ] = None,
     json: Json = False,
 ) -> None:
-    """Create a cache from features that were computed elsewhere.
+    """Create a cache from features that were computed elsewhere, or from pose tracks.
 
     Example: vidrift import i3d/ --labels Charades_v1_train.csv --fps 3
     """

@@ -10,11 +10,16 @@ from typing import NamedTuple
 
 from vidrift.cache import Cache, CacheDirectory
 from vidrift.cache.directory import METADATA_FILE
+from vidrift.cache.npy_io import read_import_labels
+from vidrift.cache.pose_files import PoseFiles
 from vidrift.datasets import Clip, Manifest, parse_crop
 from vidrift.datasets.overrides import Columns
+from vidrift.datasets.scan import is_video, scan_directory
 from vidrift.errors import VidriftError, format_list
 from vidrift.files import PathLike
 from vidrift.labels import CacheContext, read_manifest
+from vidrift.pose.file_names import detect_format, select_track_files
+from vidrift.pose.skeleton import is_pose_recipe
 from vidrift.recipe import Box, Recipe
 
 logger = logging.getLogger(__name__)
@@ -89,6 +94,8 @@ class SourceReader:
             )
         if caches := list_caches(source):
             return self._read_cache(Cache(self._select_cache(caches)))
+        if all(map(is_pose_recipe, self.recipes)):
+            return self._read_tracks(source)
         manifest = read_manifest(
             source,
             videos=self.videos,
@@ -102,6 +109,28 @@ class SourceReader:
         if manifest.form == "folder":
             return [item._replace(name=str(Path(source, item.name))) for item in inputs]
         return inputs
+
+    def _read_tracks(self, source: PathLike) -> list[InputClip]:
+        """Read a track file, a directory of them, or a label file that refers to some."""
+        path = Path(source).expanduser().absolute()
+        if not path.exists():
+            raise VidriftError(f"{source} does not exist.")
+        if detect_format(str(path)):
+            return self._read_manifest(Manifest(path.stem, [Clip(os.fspath(source), str(path))]))
+        if is_video(path.name):
+            raise VidriftError(
+                f"The model was trained on pose tracks, but {source} is a video. Pass its "
+                "DeepLabCut or SLEAP file."
+            )
+        root = path if path.is_dir() else Path(self.videos or path.parent).expanduser().absolute()
+        if not (names := select_track_files(root, scan_directory(str(root)).other_files)):
+            raise VidriftError(f"{root} has no DeepLabCut or SLEAP file, which the model needs.")
+        files = PoseFiles(root, names, self.recipes[0].sampling.amount)
+        if path.is_dir():
+            manifest = read_import_labels(files, None, self.group_by, self.columns)
+            inputs = self._read_manifest(manifest)
+            return [item._replace(name=str(Path(source, item.name))) for item in inputs]
+        return self._read_manifest(read_import_labels(files, path, self.group_by, self.columns))
 
     def _read_manifest(self, manifest: Manifest, cache: Cache | None = None) -> list[InputClip]:
         self.manifests.append(manifest)
