@@ -14,7 +14,7 @@ import pytest
 import vidrift
 from vidrift.extraction import make_recipe
 
-FORMAT_DIRECTORIES = sorted((Path(__file__).parent / "stored").iterdir())
+FORMAT_DIRECTORIES = sorted((Path(__file__).parent / "stored").glob("format-*"))
 
 
 @pytest.fixture(params=FORMAT_DIRECTORIES, ids=lambda path: path.name)

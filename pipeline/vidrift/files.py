@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from vidrift.errors import VidriftError, WriteError
 
 TEMPORARY_SUFFIX = ".partial"
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_SIGNED_NUMBER = re.compile(r"[-+][0-9.,]*(?:(?<=[0-9])[eE][-+]?[0-9]+)?")
 
 PathLike = str | os.PathLike[str]
 
@@ -59,10 +61,15 @@ def format_csv(rows: Iterable[Sequence[object]]) -> str:
     """Return csv text. A string that a spreadsheet would evaluate gets a leading apostrophe."""
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(
-        [f"'{c}" if isinstance(c, str) and c.startswith(FORMULA_STARTS) else c for c in row]
-        for row in rows
+        [f"'{cell}" if _is_formula(cell) else cell for cell in row] for row in rows
     )
     return text.getvalue()
+
+
+def _is_formula(cell: object) -> bool:
+    if not isinstance(cell, str):
+        return False
+    return cell.startswith(FORMULA_STARTS) and not _SIGNED_NUMBER.fullmatch(cell)
 
 
 def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
