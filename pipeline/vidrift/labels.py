@@ -78,7 +78,8 @@ def read_manifest(
         crop: The box (x, y, width, height) or "X,Y,W,H" for clips whose row has none.
         split: A published split of a data set that has several.
         columns: The heading or tier for a role, as in `{"start": "t_in", "ignore": ["a", "b"]}`
-            or `["start=t_in"]`. It also sets values that a file omits, such as "fps".
+            or `["start=t_in"]`. It also sets values that a file omits, such as "fps", and
+            selects among raters, as in `{"rater": "Ann"}`.
         check_files: Whether every video must exist.
         cache_context: The videos and options of the cache that the labels are for.
 
@@ -130,6 +131,7 @@ def read_manifest(
                 check_files,
                 root,
                 bool(scan),
+                cache_context.paths,
             )
             new_rows = resolver.resolve_rows(list(FORMATS[name].read_rows(items, context)))
             rows += _convert_frames(new_rows, resolver, cache_context, context)
@@ -200,7 +202,7 @@ def _convert_frames(
     rows: list[LabelRow], resolver: VideoPathResolver, cache: CacheContext, context: ReadContext
 ) -> list[LabelRow]:
     def read_times(row: LabelRow) -> Sequence[float]:
-        return cache.read_times(resolver.locate_video(row.video, cache.paths))
+        return cache.read_times(resolver.locate_video(row.video))
 
     if any(row.unit is not TimeUnit.SECONDS for row in rows) and resolver.check_files:
         context.errors.raise_if_any()

@@ -1,3 +1,4 @@
+import gzip
 import json
 
 import pytest
@@ -16,7 +17,6 @@ EXPORTS = {
     "tabular 7": "Observation id,o\n,\nPlayer #1,a.mp4\nTime offset (s),-1.0\n"
     + f"{TABULAR_7}0.500,a.mp4,m,groom,START\n1,a.mp4,m,bite,POINT\n2.000,a.mp4,m,groom,STOP\n",
     "aggregated 8": f"{AGGREGATED_8}{SOURCE_8},m,groom,STATE,11.5,13,C:/lab/a.mp4\n"
-    + f"{SOURCE_8},f,groom,STATE,11.5,13,C:/lab/a.mp4\n"
     + f"{SOURCE_8},m,bite,POINT,12,12,C:/lab/a.mp4\n",
     "tabular 8": f"{TABULAR_8}{SOURCE_8},m,groom,START,11.5,a.mp4\n"
     + f"{SOURCE_8},m,bite,POINT,12,a.mp4\n"
@@ -46,7 +46,10 @@ def test_start_and_stop_are_paired_per_subject(create_files, write_label_file):
     content = TABULAR_7 + "".join(
         f"{time},a.mp4,{subject},run,{kind}\n" for time, subject, kind in rows
     )
-    assert read_events(write_label_file(content)) == [("a.mp4@1-3", "run"), ("a.mp4@2-4", "run")]
+    assert read_events(write_label_file(content)) == [
+        ("a.mp4@1-3@individual=m", "run"),
+        ("a.mp4@2-4@individual=f", "run"),
+    ]
 
 
 def test_an_event_across_two_playlist_files_is_split(create_files, write_label_file):
@@ -105,7 +108,11 @@ EVENTS = [
 def test_a_project_yields_intervals_in_each_file_of_its_playlist(create_files, write_label_file):
     create_files("a.mp4", "b.mp4")
     path = write_label_file(format_project(EVENTS), "study.boris")
-    assert read_events(path) == [("a.mp4@1-3", "run"), ("a.mp4@2-60", "run"), ("b.mp4@0-5", "run")]
+    assert read_events(path) == [
+        ("a.mp4@1-3@individual=m", "run"),
+        ("a.mp4@2-60@individual=f", "run"),
+        ("b.mp4@0-5", "run"),
+    ]
     for heading, expected in [("Subject", ["m", "f", "f"]), ("animal", ["m7"] * 3)]:
         assert [c.group for c in read_manifest(path, columns={"group": heading}).clips] == expected
 
@@ -157,3 +164,75 @@ def test_time_outside_the_observation_interval_is_unwatched(create_files, write_
         ("a.mp4@0-1", "unwatched"),
         ("a.mp4@20-end", "unwatched"),
     ]
+
+
+def format_observations(**observations):
+    """Each value is (events as (subject, start, stop), the observation's other fields)."""
+    project = json.loads(format_project([]))
+    project["observations"] = {
+        name: {
+            "type": "MEDIA",
+            "file": {"1": ["day1.mp4"]},
+            "events": [[t, subject, "run", "", ""] for subject, *times in events for t in times],
+            **fields,
+        }
+        for name, (events, fields) in observations.items()
+    }
+    return json.dumps(project)
+
+
+@pytest.fixture
+def read_observations(write_label_file, video_directory):
+    def read_clips(columns=None, **observations):
+        path = write_label_file(format_observations(**observations), "study.boris")
+        return read_manifest(path, videos=video_directory, columns=columns).clips
+
+    return read_clips
+
+
+def test_equal_events_of_two_subjects_are_kept(read_observations):
+    clips = read_observations(one=([("m", 1, 3), ("f", 1, 3)], {}), two=([("pup", 2, 4)], {}))
+    assert [(clip.individual, clip.rater) for clip in clips] == [
+        (n, None) for n in ("m", "f", "pup")
+    ]
+
+
+def test_observations_of_the_same_time_are_raters(read_observations):
+    observations = {"day1 ann": ([("", 1, 3)], {}), "day1 bob": ([("", 1.2, 3.1)], {})}
+    with pytest.raises(VidriftError, match='2 raters: "day1 ann", "day1 bob"'):
+        read_observations(**observations)
+    (clip,) = read_observations({"rater": "*bob"}, **observations)
+    assert (clip.interval, clip.rater) == ((1.2, 3.1), "day1 bob")
+
+
+def test_an_observer_variable_names_the_rater(read_observations):
+    observations = {
+        name: ([("", start, start + 1)], {"independent_variables": {"Observer": name.title()}})
+        for name, start in [("ann", 1), ("bob", 5)]
+    }
+    with pytest.raises(VidriftError, match='2 raters: "Ann", "Bob"'):
+        read_observations(**observations)
+
+
+def test_unlimited_observations_of_different_times_are_combined(read_observations, caplog):
+    assert len(read_observations(one=([("", 1, 3)], {}), two=([("", 6, 7)], {}))) == 2
+    assert '"one", "two" label different times' in caplog.text
+
+
+@pytest.mark.parametrize(("start", "unwatched"), [(5, []), (6, [(5, 6)])])
+def test_only_time_outside_all_observations_is_unwatched(read_observations, start, unwatched):
+    clips = read_observations(
+        first=([("", 1, 3)], {"observation time interval": [0, 5]}),
+        second=([("", 7, 8)], {"observation time interval": [start, 10]}),
+    )
+    assert [clip.interval for clip in clips] == [(1, 3), (7, 8), *unwatched]
+
+
+def test_a_compressed_project_is_read(tmp_path, video_directory):
+    data = gzip.compress(format_observations(one=([("", 1, 3)], {})).encode())
+    (path := tmp_path / "study.boris.gz").write_bytes(data)
+    for source in (path, tmp_path):
+        assert read_manifest(source, videos=video_directory).clips[0].id == "day1.mp4@1-3"
+    path.write_bytes(data[:-20])
+    with pytest.raises(VidriftError, match="corrupt gzip"):
+        read_manifest(path)

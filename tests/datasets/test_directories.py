@@ -69,8 +69,8 @@ def test_symlinks_are_followed_once_and_cycles_are_skipped(create_files):
 
 
 def test_files_with_an_unknown_extension_are_logged(create_files, caplog):
-    assert len(read_manifest(create_files("cat/a.mp4", "cat/b.cine"))) == 1
-    assert "cat/b.cine" in caplog.text
+    assert len(read_manifest(create_files("cat/a.mp4", "cat/b.seq"))) == 1
+    assert "cat/b.seq" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -94,3 +94,43 @@ def test_unaligned_subdivisions_are_spaced_equally_and_tiers_can_be_selected(wri
         ((1.5, 2.25), "up", "P1"),
         ((2.25, 3), "down", "P1"),
     ]
+
+
+@pytest.mark.parametrize("name", ["my%20a.mp4", "100%ab.mp4"])
+def test_a_percent_sign_in_a_video_name_is_literal(create_files, write_label_file, name):
+    create_files(name, "my a.mp4")
+    path = write_label_file(EAF.replace("my%20a.mp4", name), "session.eaf")
+    assert read_events(path) == [(f"{name}@1.5-3", "wave")]
+
+
+def format_two_tiers(first, second):
+    """Return a document with "wave" during 1.5-3 s and 2-3 s, on tiers with these attributes."""
+    tier = EAF[EAF.index("<TIER ") : EAF.index("</ANNOTATION_DOCUMENT>")]
+    other = tier.replace('"hands"', f'"other" {second}').replace("a1", "a2").replace("t1", "t3")
+    text = EAF.replace(tier, tier.replace('"hands"', f'"hands" {first}') + other)
+    return text.replace(
+        "<TIME_ORDER>", '<TIME_ORDER><TIME_SLOT TIME_SLOT_ID="t3" TIME_VALUE="1000"/>'
+    )
+
+
+def test_participants_are_individuals(write_label_file):
+    path = write_label_file(format_two_tiers('PARTICIPANT="P1"', 'PARTICIPANT="P2"'), "a.eaf")
+    clips = read_manifest(path, check_files=False).clips
+    assert [(clip.start, clip.individual) for clip in clips] == [(1.5, "P1"), (2, "P2")]
+
+
+def test_annotators_are_raters(write_label_file):
+    path = write_label_file(format_two_tiers('ANNOTATOR="Ann"', 'ANNOTATOR="Bob"'), "a.eaf")
+    with pytest.raises(VidriftError, match='2 raters: "Ann", "Bob"'):
+        read_manifest(path, check_files=False)
+    (clip,) = read_manifest(path, check_files=False, columns={"rater": "Bob"}).clips
+    assert (clip.start, clip.rater) == (2, "Bob")
+
+
+def test_anonymous_tiers_with_overlapping_events_are_ambiguous(write_label_file):
+    path = write_label_file(format_two_tiers("", ""), "a.eaf")
+    with pytest.raises(VidriftError, match='"hands" and "other" both have "wave"'):
+        read_manifest(path, check_files=False)
+    clips = read_manifest(path, check_files=False, columns={"individual": "tier"}).clips
+    assert [clip.individual for clip in clips] == ["hands", "other"]
+    assert len(read_manifest(path, check_files=False, columns={"label": ["hands", "other"]})) == 2

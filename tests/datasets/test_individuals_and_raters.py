@@ -63,9 +63,43 @@ def test_several_raters_of_a_video_are_rejected_by_name(read_clips, heading):
         read_clips(TWO_RATERS.format(heading))
 
 
-def test_a_selected_rater_applies_to_the_videos_that_have_several(read_clips):
-    clips = read_clips(TWO_RATERS.format("who"), columns=["rater=who", "rater=ann"])
-    assert [(clip.id, clip.rater) for clip in clips] == [("a.mp4@1-3", "Ann"), ("b.mp4@0-1", "Bob")]
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        (["ann"], [("a.mp4@1-3", "Ann")]),
+        (["Ann", "Bob"], [("a.mp4@1-3", "Ann"), ("b.mp4@0-1", "Bob")]),
+        (["Bob", "Ann"], [("a.mp4@2-5", "Bob"), ("b.mp4@0-1", "Bob")]),
+        (["*"], [("a.mp4@1-3", None), ("a.mp4@2-5", None), ("b.mp4@0-1", "Bob")]),
+    ],
+)
+def test_each_video_has_the_first_of_the_selected_raters(read_clips, caplog, names, expected):
+    clips = read_clips(TWO_RATERS.format("who"), columns={"rater": ["who", *names]})
+    assert [(clip.id, clip.rater) for clip in clips] == expected
+    assert ("only other raters labelled: b.mp4" in caplog.text) == (names == ["ann"])
+
+
+@pytest.mark.parametrize(("first", "second"), [("ann.csv", "bob.csv"), ("ann/a.csv", "bob/a.csv")])
+def test_tables_with_overlapping_events_are_raters(write_label_file, tmp_path, first, second):
+    paths = [
+        write_label_file("path,label,start,end\na.mp4,groom,1,3\n", first),
+        write_label_file("path,label,start,end\na.mp4,groom,2,5\n", second),
+    ]
+    options = {"check_files": False, "videos": tmp_path}
+    with pytest.raises(VidriftError, match='2 raters: "ann", "bob"'):
+        read_manifest(paths, **options)
+    (clip,) = read_manifest(paths, columns={"rater": "bob"}, **options).clips
+    assert clip.interval == (2, 5)
+
+
+def test_an_unused_column_that_separates_overlapping_events_is_rejected(read_clips):
+    with pytest.raises(VidriftError, match='column "reviewer" distinguishes them'):
+        read_clips(TWO_RATERS.format("reviewer"))
+    assert len(read_clips(TWO_RATERS.format("reviewer"), columns={"ignore": "reviewer"})) == 3
+
+
+def test_groups_with_overlapping_events_are_individuals(read_clips):
+    clips = read_clips(TWO_RATERS.format("group"))
+    assert [clip.individual for clip in clips] == ["Ann", "Bob", None]
 
 
 def test_an_unknown_rater_is_rejected(read_clips):

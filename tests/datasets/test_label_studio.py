@@ -77,7 +77,7 @@ def test_a_single_choice_in_a_flat_task_is_a_label_column(read_events):
 def test_conflicting_annotators_require_a_selection(read_events):
     values = VALUES["/data/upload/3/0a1b2c3d-day1.mp4"]
     text = format_tasks(make_annotation(values[:1]), make_annotation(values[1:], annotator=2))
-    with pytest.raises(VidriftError, match="annotators 1 and 2"):
+    with pytest.raises(VidriftError, match='2 raters: "1", "2"'):
         read_events(text, "a.json")
     assert read_events(text, "a.json", columns={"annotator": 2}) == EVENTS[1:2]
 
@@ -99,3 +99,53 @@ def test_task_data_that_could_be_a_group_is_rejected(read_events):
 def test_a_csv_export_of_choices_finds_uploaded_videos(read_events):
     text = "annotation_id,annotator,choice,video\n1,1,groom,/data/upload/3/0a1b2c3d-day1.mp4\n"
     assert read_events(text) == [("day1.mp4", "groom")]
+
+
+def test_an_unrecorded_frame_rate_is_reported_with_the_default(read_events, caplog):
+    text = format_tasks(make_annotation([make_range("groom", 25, 72)]))
+    read_events(text, "a.json", columns={"fps": 24})
+    assert "frames per second" not in caplog.text
+    read_events(text, "a.json")
+    assert "counted 24 frames per second" in caplog.text
+
+
+def test_a_rate_below_one_is_the_duration_of_a_frame(read_events):
+    text = format_tasks(make_annotation([make_range("groom", 26, 75)]), fps=0.04)
+    assert read_events(text, "a.json") == EVENTS[:1]
+
+
+def make_track(first, last):
+    keyframes = [{"frame": n, "enabled": n == first, "time": n / 24} for n in (first, last)]
+    return {"labels": ["groom"], "framesCount": 240, "duration": 0, "sequence": keyframes}
+
+
+def test_keyframe_times_give_the_frame_rate(read_events):
+    assert read_events(format_tasks(make_annotation([make_track(25, 72)])), "a.json") == EVENTS[:1]
+
+
+def test_a_box_that_is_repeated_as_a_timeline_result_is_not_an_event(read_events):
+    box = {"timelinelabels": ["groom"], "sequence": [{"frame": 150, "enabled": True}]}
+    text = format_tasks(make_annotation([make_range("groom", 31, 90), box]))
+    assert read_events(text, "a.json") == EVENTS[:1]
+
+
+def test_simultaneous_tracks_of_one_label_are_individuals(read_events):
+    text = format_tasks(make_annotation([make_track(25, 72), make_track(25, 72)]))
+    assert read_events(text, "a.json") == [
+        (f"day1.mp4@1-3@individual=track {number}", "groom") for number in (1, 2)
+    ]
+
+
+def test_tasks_of_one_video_may_have_different_individuals(read_events):
+    annotations = [make_annotation([make_range("groom", 31, 90)])]
+    tasks = [{"data": {"video": "day1.mp4", "animal": n}, "annotations": annotations} for n in "mf"]
+    assert read_events(json.dumps(tasks), "a.json") == [
+        (f"day1.mp4@1-3@individual={name}", "groom") for name in "mf"
+    ]
+
+
+def test_annotators_with_equal_results_need_no_selection(read_events):
+    values = [make_range("groom", 31, 90)]
+    text = format_tasks(make_annotation(values), make_annotation(values, annotator=2))
+    assert read_events(text, "a.json") == EVENTS[:1]
+    assert read_events(text, "a.json", columns={"rater": 2}) == EVENTS[:1]

@@ -29,3 +29,17 @@ def test_formats_can_be_mixed(create_files, write_label_file):
     table = write_label_file("path,label,start,end\na.mp4,x,1,2\n")
     manifest = read_manifest([table, write_label_file("t\t\t1.5\t3.0\ty\n", "b.txt")])
     assert [clip.id for clip in manifest.clips] == ["a.mp4@1-2", "b.mp4@1.5-3"]
+
+
+def test_tables_of_two_halves_leave_no_time_unwatched(write_label_file):
+    header = "path,label,start,end\n"
+    first = write_label_file(header + "a.mp4,groom,1,3\na.mp4,unwatched,10,\n", "1.csv")
+    second = write_label_file(header + "a.mp4,unwatched,0,10\na.mp4,rear,11,13\n", "2.csv")
+    assert read_manifest([first, second], check_files=False).classes == ["groom", "rear"]
+
+
+def test_a_table_of_exclusions_keeps_its_unwatched_time(write_label_file):
+    header = "path,label,start,end\n"
+    first = write_label_file(header + "a.mp4,groom,1,3\na.mp4,unwatched,10,\n", "1.csv")
+    second = write_label_file(header + "a.mp4,unwatched,0,4\n", "2.csv")
+    assert len(read_manifest([first, second], check_files=False)) == 3

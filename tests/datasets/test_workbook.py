@@ -54,3 +54,38 @@ def test_several_sheets_require_a_selection_unless_they_are_splits(tmp_path):
     assert [c.id for c in read_workbook(workbook, tmp_path, columns={"sheet": "new"})] == ["b.mp4"]
     clips = read_workbook(make_workbook(Train=first, Test=second), tmp_path)
     assert [clip.split for clip in clips] == ["train", "test"]
+
+
+@pytest.mark.parametrize(
+    ("sheets", "expected"),
+    [
+        (["day1", "day2"], ["day1.mp4@1-3", "day2.mp4@2-4"]),
+        ("*", ["day1.mp4@1-3", "day2.mp4@2-4"]),
+        ("day2", ["day2.mp4@2-4"]),
+    ],
+)
+@pytest.mark.parametrize("check_files", [True, False])
+def test_a_sheet_without_paths_labels_the_video_of_its_name(
+    tmp_path, video_directory, sheets, expected, check_files
+):
+    header = ["behavior", "start", "end"]
+    workbook = make_workbook(day1=[header, ["groom", 1, 3]], day2=[header, ["rear", 2, 4]])
+    workbook.save(path := tmp_path / "scores.xlsx")
+    options = {"columns": {"sheet": sheets}, "check_files": check_files}
+    clips = read_manifest(path, videos=video_directory, **options).clips
+    assert [clip.id for clip in clips] == [
+        name if check_files else name.replace(".mp4", "") for name in expected
+    ]
+
+
+def test_a_title_row_above_frame_columns_is_skipped(tmp_path):
+    rows = [["Animal 4", None, None, "scored twice"], ["BEHAVIOR", "START_FRAME", "END_FRAME"]]
+    rows += [["rear", start, start + 60] for start in (30, 150, 300)]
+    clips = read_workbook(make_workbook(day1=rows), tmp_path, columns={"fps": 30})
+    assert [clip.interval for clip in clips] == [(1, 3), (5, 7), (10, 12)]
+
+
+def test_a_distant_formatted_cell_is_not_read(tmp_path):
+    workbook = make_workbook(labels=[HEADER[:2], ["a.mp4", "x"]])
+    workbook["labels"]["XFD1048576"].number_format = "0.00"
+    assert [clip.id for clip in read_workbook(workbook, tmp_path)] == ["a.mp4"]

@@ -11,6 +11,8 @@ from vidrift.datasets.class_names import find_canonical_names
 from vidrift.datasets.formats import get_format
 from vidrift.datasets.groups import assign_groups, group_by_individual
 from vidrift.datasets.manifest import Clip, Manifest
+from vidrift.datasets.overlaps import infer_individuals
+from vidrift.datasets.parts import combine_unwatched_time, infer_raters
 from vidrift.datasets.raters import select_raters
 from vidrift.datasets.rows import ErrorCollector, LabelRow, ReadContext, SourceLocation
 from vidrift.datasets.values import (
@@ -35,11 +37,12 @@ def assemble_manifest(
     """Merge `rows`, whose paths are relative to `base`, into clips. Raise all collected errors."""
     label_format, errors = get_format(format_name), context.errors
     rows = _normalize_spellings(context.source, rows, label_format.has_typed_groups)
-    rows = select_raters(rows, context)
+    rows = combine_unwatched_time(select_raters(infer_raters(rows), context))
     if context.group_by is not None:
         rows = list(assign_groups(rows, context.group_by, errors))
     elif not any(row.group for row in rows):
         rows = group_by_individual(context.source, rows)
+    rows = infer_individuals(rows)
     merged, conflicts = _merge_rows(rows, label_format.allows_duplicates, errors)
     multi_label = label_format.is_multi_label
     if not multi_label and (examples := [row for row in merged.values() if len(row.labels) > 1]):
@@ -108,7 +111,8 @@ def _merge_rows(
     merged: dict[str, LabelRow] = {}
     rows_by_label: dict[str, dict[str, LabelRow]] = {}  # for each clip id with several rows
     conflicts = []
-    individual_counts = Counter(video for video, _ in {(r.video, r.individual) for r in rows})
+    individuals = {(row.video, row.individual) for row in rows if row.labels != (UNWATCHED,)}
+    individual_counts = Counter(video for video, _ in individuals)
     for row in rows:
         if row.end is not None and row.end <= (row.start or 0):
             start, end = format_seconds(row.start or 0), format_seconds(row.end)
@@ -127,16 +131,16 @@ def _merge_rows(
             merged[clip_id] = first._replace(source=next(sources))
         if (row.group, row.split) != (first.group, first.split):
             column = "group" if row.split == first.split else "split"
-            message = (
-                f"{quote_text(clip_id)} has another {column} in {_format_reference(first, row)}."
-            )
+            reference = first.location.format_relative(row.location)
+            message = f"{quote_text(clip_id)} has another {column} in {reference}."
             errors.add(row.location, f"{message} Delete or correct one row.", DUPLICATE_KIND)
         elif new_labels := [label for label in row.labels if label not in labels]:
             labels.update(dict.fromkeys(new_labels, row))
             conflicts.append((first, row))
         elif not allows_duplicates:
-            original = _format_reference(labels[row.labels[0]] if row.labels else first, row)
-            message = f"{quote_text(clip_id)} is a duplicate of {original}. Delete one of them."
+            original = (labels[row.labels[0]] if row.labels else first).location
+            reference = original.format_relative(row.location)
+            message = f"{quote_text(clip_id)} is a duplicate of {reference}. Delete one of them."
             errors.add(row.location, message, DUPLICATE_KIND)
     for clip_id, row in merged.items():
         if clip_id in rows_by_label or len(row.labels) > 1:
@@ -155,15 +159,11 @@ def check_file_consistency(rows: list[LabelRow], context: ReadContext) -> None:
             context.errors.add(SourceLocation(file), message, "inconsistent files")
 
 
-def _format_reference(other: LabelRow, current: LabelRow) -> str:
-    is_same_file = other.location._replace(row=0) == current.location._replace(row=0)
-    return f"row {other.location.row}" if is_same_file else str(other.location)
-
-
 def _format_label_conflict(first: LabelRow, row: LabelRow) -> str:
+    reference = first.location.format_relative(row.location)
     return (
         f"{quote_text(row.video)} is {quote_text(format_list(row.labels))} here and "
-        f"{quote_text(format_list(first.labels))} in {_format_reference(first, row)}. Delete the "
+        f"{quote_text(format_list(first.labels))} in {reference}. Delete the "
         'wrong row or, if the clip has both labels, write them in one cell, as "a;b".'
     )
 

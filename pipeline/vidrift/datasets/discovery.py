@@ -3,21 +3,24 @@
 from collections import defaultdict
 from pathlib import Path
 
-from vidrift.datasets.formats import FORMATS, detect_format, predictions
+from vidrift.datasets.formats import FORMATS, detect_format
 from vidrift.datasets.formats.list_files import parse_split_name
 from vidrift.datasets.label_file import LabelFile
 from vidrift.datasets.overrides import format_override
 from vidrift.datasets.rows import ReadContext
 from vidrift.datasets.scan import DirectoryScan, get_extension, is_video
+from vidrift.datasets.unsupported_files import describe_foreign_export, describe_report
 from vidrift.datasets.values import quote_text
 from vidrift.datasets.workbook import WORKBOOK_EXTENSIONS, read_sheets
 from vidrift.errors import VidriftError, format_list
 
 TEXT_EXTENSIONS = (".txt", ".csv", ".tsv", ".bundle", ".eaf")
-LABEL_EXTENSIONS = (*TEXT_EXTENSIONS, *WORKBOOK_EXTENSIONS, ".boris", ".json", ".xml")
+LABEL_EXTENSIONS = (*TEXT_EXTENSIONS, *WORKBOOK_EXTENSIONS, ".boris", ".boris.gz", ".json", ".xml")
 MAX_LABEL_FILES = 5000
 # In a directory, these formats often accompany a data set's own lists, which have priority.
 SECONDARY_FORMATS = ("frame-list", "frame-table", "predictions")
+# These formats have no marker of their own, so that another tool's export can resemble them.
+GENERIC_FORMATS = ("frame-table", "table", "elan", "list", "frame-list")
 
 FilesByFormat = dict[str, list[LabelFile]]
 
@@ -29,7 +32,7 @@ def open_label_files(paths: list[Path], context: ReadContext) -> FilesByFormat:
         if path.is_dir() or is_video(path.name):
             raise VidriftError(f"Several sources must all be label files, but {path} is not one.")
         if not (detected := _detect_formats(files := _open_file(path), context)):
-            raise _make_unknown_format_error(files[0] if files else None, path)
+            raise _make_unknown_format_error(files[0] if files else None, path, context)
         for format_name, file in detected:
             by_format[format_name].append(file)
     return by_format
@@ -44,27 +47,36 @@ def _detect_formats(files: list[LabelFile], context: ReadContext) -> list[tuple[
     sheets = [file.sheet for file in files]
     indices = context.overrides.find_indices("sheet", sheets) if any(sheets) else []
     selected = [files[index] for index in indices] or [f for f in files if not f.is_hidden]
-    detected = [
-        (format_name, file)
-        for file in selected
-        if not predictions.describe_report(file)
-        if (format_name := detect_format(file, context.overrides))
-    ]
+    detected = [(name, file) for file in selected if (name := _detect_format(file, context))]
     names = [file.sheet for _, file in detected]
     is_one_set = all(map(parse_split_name, names)) or {name for name, _ in detected} == {"boris"}
     if len(names) > 1 and not (indices or is_one_set):
         raise VidriftError(
             f"{files[0].path} has several sheets with labels: {format_list(names)}. Select one or "
-            f"more, as in {format_override('sheet', names[0])}."
+            f"more, as in {format_override('sheet', names[0])}, or all with "
+            f"{format_override('sheet', '*')}."
         )
+    if len(names) > 1 and not is_one_set:  # a sheet per video
+        for _, file in detected:
+            file.video_name, file.fallback_video_name = file.sheet, None
     if len(files) > 1:
         context.summary.add_used("sheets", *map(quote_text, names))
         context.summary.add_ignored("sheets", *(quote_text(s) for s in sheets if s not in names))
     return detected
 
 
-def _make_unknown_format_error(file: LabelFile | None, path: Path) -> VidriftError:
-    if file and (reason := predictions.describe_report(file)):
+def _detect_format(file: LabelFile, context: ReadContext) -> str | None:
+    name = None if describe_report(file) else detect_format(file, context.overrides)
+    is_table_like = name in GENERIC_FORMATS and not file.is_document
+    return None if is_table_like and describe_foreign_export(file, context.overrides) else name
+
+
+def _make_unknown_format_error(
+    file: LabelFile | None, path: Path, context: ReadContext
+) -> VidriftError:
+    if file and (
+        reason := describe_report(file) or describe_foreign_export(file, context.overrides)
+    ):
         return VidriftError(f"{path} {reason}.")
     if file and file.is_document:
         return VidriftError(
@@ -81,13 +93,14 @@ def _make_unknown_format_error(file: LabelFile | None, path: Path) -> VidriftErr
     name = names[0] if names and not is_video(names[0]) else "HEADING"
     return VidriftError(
         f"{path} has no path column; its first line is {quote_text(file.first_lines[0])}. Add a "
-        f'header such as "path,label,start,end", or pass {format_override("path", name)}.'
+        f'header such as "path,label,start,end", or pass {format_override("path", name)}. If it '
+        f"lists the events of one video, assign label, start and end in the same way."
     )
 
 
 def list_label_files(scan: DirectoryScan) -> list[str]:
     """Return the files whose extension is that of a label format, except Excel's lock files."""
-    names = (name for name in scan.other_files if get_extension(name) in LABEL_EXTENSIONS)
+    names = (name for name in scan.other_files if name.lower().endswith(LABEL_EXTENSIONS))
     return [name for name in names if not name.rpartition("/")[2].startswith("~$")]
 
 

@@ -11,6 +11,7 @@ from vidrift.errors import VidriftError
 # Decoders and annotation tools disagree about the last few frames of a video.
 FRAME_TOLERANCE, FRAME_TOLERANCE_FRACTION = 5, 0.01
 TAIL_TOLERANCE_SECONDS = 1.0
+TAILS_IN_SECONDS = (TimeUnit.TAIL_SECONDS, TimeUnit.LIMIT_SECONDS)
 FPS_OVERRIDE = format_override("fps", 30)
 
 # Returns the start time of each frame of a row's video, followed by the video's end.
@@ -32,7 +33,7 @@ def convert_to_seconds(
     converted: list[LabelRow | None] = list(rows)
     for indices in indices_by_video.values():
         video_rows = [rows[index] for index in indices]
-        counts_frames = any(row.unit is not TimeUnit.TAIL_SECONDS for row in video_rows)
+        counts_frames = any(row.unit not in TAILS_IN_SECONDS for row in video_rows)
         fps = context.overrides.get_number("fps", 0) if counts_frames else None
         times: Sequence[float] | None = None
         try:
@@ -60,15 +61,15 @@ def _convert_row(
     row: LabelRow, times: Sequence[float] | None, fps: float | None
 ) -> LabelRow | None:
     """Return None for a row that is unconvertible, or a tail that is beyond the video."""
-    if fps and row.unit is not TimeUnit.TAIL_SECONDS:
+    if fps and row.unit not in TAILS_IN_SECONDS:
         start, end = (None if n is None else round(n / fps, 6) for n in (row.start, row.end))
         unit = TimeUnit.SECONDS if row.unit is TimeUnit.FRAMES else TimeUnit.TAIL_SECONDS
         row = row._replace(start=start, end=end, unit=unit)
     if row.unit is TimeUnit.SECONDS:
         return row
     if times is None:
-        return None
-    if row.unit is TimeUnit.TAIL_SECONDS:
+        return row if row.unit is TimeUnit.LIMIT_SECONDS else None
+    if row.unit in TAILS_IN_SECONDS:
         return row if (row.start or 0) < times[-1] - TAIL_TOLERANCE_SECONDS else None
     count, first = len(times) - 1, int(row.start or 0)
     tolerance = max(FRAME_TOLERANCE, FRAME_TOLERANCE_FRACTION * count)

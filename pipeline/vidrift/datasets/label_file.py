@@ -1,10 +1,12 @@
 """Access to a label file as text, lines, a delimited table, JSON or XML."""
 
 import csv
+import gzip
 import io
 import json
 import logging
 import re
+import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -79,12 +81,18 @@ class LabelFile:
     def __init__(self, path: Path, sheet: str = "", is_hidden: bool = False) -> None:
         self.path, self.sheet, self.is_hidden = path, sheet, is_hidden
         self.location = SourceLocation(str(path), 0, sheet and f"sheet {quote_text(sheet)}")
+        self.is_compressed = path.suffix.lower() == ".gz"
+        # The video of rows that name none, and another name to try.
+        self.video_name = Path(path.stem).stem if self.is_compressed else path.stem
+        self.fallback_video_name = sheet or None
 
     @cached_property
     def text(self) -> str:
         try:
-            with self.path.open("rb") as file:
+            with (gzip.open if self.is_compressed else open)(self.path, "rb") as file:
                 data = file.read(MAX_BYTES + 1)  # a pipe has no size to check first
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise VidriftError(f"{self.path} is corrupt gzip: {error}. Save it again.") from error
         except OSError as error:
             raise VidriftError(f"Cannot read {self.path}: {error.strerror}.") from error
         self.check_limit(len(data), MAX_BYTES, "bytes")

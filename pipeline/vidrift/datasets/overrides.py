@@ -15,9 +15,11 @@ ROLES = (
     "split", "crop", "source", "individual", "rater", "time", "frame", "ignore",
 )  # fmt: skip
 # These keys take a value that the file does not record, instead of a heading.
-SETTINGS = ("video", "fps", "time_offset", "annotator", "sheet")
+SETTINGS = ("video", "fps", "time_offset", "sheet")
 REPEATABLE_KEYS = ("label", "ignore", "sheet", "rater")
+KEY_ALIASES = {"annotator": "rater"}
 ALL_OTHERS = ("ignore", "*")
+ALL_SHEETS = ("sheet", "*")
 
 
 def parse_columns(columns: Columns | None) -> Assignments:
@@ -31,7 +33,8 @@ def parse_columns(columns: Columns | None) -> Assignments:
     else:
         items = [columns] if isinstance(columns, str) else columns or ()
         pairs = [str(item).partition("=")[::2] for item in items]
-    assignments = tuple(dict.fromkeys((key.strip().lower(), value.strip()) for key, value in pairs))
+    pairs = [(key.strip().lower(), value.strip()) for key, value in pairs]
+    assignments = tuple(dict.fromkeys((KEY_ALIASES.get(key, key), value) for key, value in pairs))
     for key, value in assignments:
         if not value:
             example = format_override("start", "segment_start")
@@ -63,6 +66,7 @@ class ColumnOverrides:
 
     def __init__(self, columns: Columns | None = None, remembered: Assignments = ()) -> None:
         given = parse_columns(columns)
+        remembered = parse_columns(format_assignments(remembered))
         self._assignments = merge_assignments(remembered, given)
         self._applied = {ALL_OTHERS, *remembered} - (set(given) - {ALL_OTHERS})
         self._headings: dict[str, None] = {}
@@ -89,9 +93,11 @@ class ColumnOverrides:
         for pair in (pair for pair in self._assignments if pair[0] == key and pair != ALL_OTHERS):
             value, name = pair[1], normalize_heading(pair[1])
             matches = [i for i, heading in enumerate(headings) if heading == value]
-            if not matches and re.fullmatch(r"#\d{1,5}", value):
+            if pair == ALL_SHEETS:
+                matches = list(range(len(headings)))
+            elif not matches and re.fullmatch(r"#\d{1,5}", value):
                 matches = [i for i in range(len(headings)) if i + 1 == int(name)]
-            elif not matches and name:
+            elif not matches and name and "*" not in value:
                 matches = [i for i, text in enumerate(headings) if normalize_heading(text) == name]
             if matches and record:
                 self._applied.add(pair)

@@ -39,12 +39,13 @@ class VideoPathResolver:
     check_files: bool
     label_root: Path  # the common directory of the label files
     is_directory_source: bool  # whether the source is `label_root` itself
+    known_paths: Collection[str]  # the videos of a cache, which need not exist
 
     def __post_init__(self) -> None:
         self._root = self.base.resolve().as_posix().rstrip("/") + "/"
         self._first_names: dict[str, str] = {}  # by video: the first name that matched it
         self._reported: set[tuple[str, str]] = set()  # missing videos, with their label files
-        self._known_index: PathSuffixIndex | None = None
+        self._count_matches = cache(self._count_available_videos)
         self._get_relative_directory = cache(self._make_relative)
         self._get_directory = cache(self._find_directory)
         self._get_entries = cache(self._index_entries)
@@ -61,20 +62,28 @@ class VideoPathResolver:
             for row in rows
         ]
 
-    def locate_video(self, path: str, known_paths: Collection[str]) -> str:
+    def locate_video(self, path: str) -> str:
         """Return the absolute path of a resolved `path`: on disk or, failing that, a known one."""
         absolute = os.path.normpath(Path(self._root, path))
-        if self.check_files or absolute in known_paths:
+        if self.check_files or absolute in self.known_paths:
             return absolute
-        if self._known_index is None:
-            known = [path.replace(os.sep, "/") for path in known_paths]
-            self._known_index = PathSuffixIndex(known, find_common_directory(known))
         matches = self._known_index.find(path, self.label_format)
-        if len(matches) != 1 and not known_paths:
+        if len(matches) != 1 and not self.known_paths:
             matches = [self._root + match for match in self._find_video(path)]
         if len(matches) != 1:
             raise VidriftError(f"{quote_text(path)} matches {len(matches) or 'no'} videos.")
         return matches[0]
+
+    @cached_property
+    def _known_index(self) -> PathSuffixIndex:
+        known = [path.replace(os.sep, "/") for path in self.known_paths]
+        return PathSuffixIndex(known, find_common_directory(known))
+
+    def _count_available_videos(self, name: str) -> int:
+        """Return how many videos `name` matches: in the cache if there is one, or else on disk."""
+        if self.known_paths and not self.check_files:
+            return len(self._known_index.find(name, self.label_format))
+        return len(self._find_video(name)) if self.base.is_dir() else 0
 
     def _get_prefix(self, file: str) -> tuple[str, ...]:
         """Return the directories, relative to `base`, in which to look up a file's names first."""
@@ -111,10 +120,11 @@ class VideoPathResolver:
                 break
         path = self._normalize_path(name)
         matches = self._find_video(name) if self.check_files else [path]
-        if len(matches) != 1 and row.fallback_video:
-            fallback = posixpath.normpath(row.fallback_video.replace("\\", "/"))
-            if len(others := self._find_video(fallback[:MAX_PATH_LENGTH])) == 1:
-                matches, path = others, self._normalize_path(fallback)
+        if row.fallback_video and self._count_matches(name) != 1:
+            fallback = posixpath.normpath(row.fallback_video.replace("\\", "/"))[:MAX_PATH_LENGTH]
+            if self._count_matches(fallback) == 1:
+                path = self._normalize_path(fallback)
+                matches = self._find_video(fallback) if self.check_files else [path]
         if not matches:
             if (name, row.location.file) not in self._reported or self.label_format.has_exact_paths:
                 self.errors.add(row.location, lambda: self._format_missing(name), "missing files")

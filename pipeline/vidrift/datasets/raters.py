@@ -1,69 +1,86 @@
-"""Selection of one rater per video, so that independent labels are never combined."""
+"""Selection of one rater per recording, so that independent labels are not combined."""
 
+import logging
 from collections import defaultdict
+from fnmatch import fnmatchcase
 
 from vidrift.datasets.class_names import fold_name
 from vidrift.datasets.overrides import format_override
 from vidrift.datasets.rows import LabelRow, ReadContext
-from vidrift.datasets.values import quote_text
+from vidrift.datasets.values import UNWATCHED, quote_text
 from vidrift.errors import VidriftError, format_list, format_suggestion
+
+logger = logging.getLogger(__name__)
+
+ERROR_KIND = "several raters"
 
 
 def select_raters(rows: list[LabelRow], context: ReadContext) -> list[LabelRow]:
-    """Keep each video's only rater or else the first of its raters that `columns` names.
+    """Keep each recording's only rater or, with "rater" values in `columns`, the first match.
 
-    A row without a rater belongs to its video's only rater, and is an error among several.
+    The raters that one value with a `*` matches are combined. A row without a rater belongs to its
+    recording's only rater.
     """
-    raters_by_video: defaultdict[str, dict[str, LabelRow]] = defaultdict(dict)
+    recordings: defaultdict[tuple, dict[str, LabelRow]] = defaultdict(dict)
     for row in rows:
         if row.rater:
-            raters_by_video[row.video].setdefault(row.rater, row)
-    names = list(dict.fromkeys(name for raters in raters_by_video.values() for name in raters))
-    requested = _resolve_names(names, context)
-    selected: dict[str, str | None] = {}
-    for video, raters in raters_by_video.items():
-        if len(raters) > 1:
-            selected[video] = next((name for name in requested if name in raters), None)
-            if selected[video] is None:
-                last_row = list(raters.values())[-1]
-                context.errors.add(last_row.location, _format_conflict(video, raters), "raters")
+            recordings[row.video, row.crop].setdefault(row.rater, row)
+    names = list(dict.fromkeys(name for raters in recordings.values() for name in raters))
+    matches = _match_names(names, context)
+    selected: dict[tuple, set[str]] = {}
+    for key, raters in recordings.items():
+        candidates = (match & raters.keys() for match in matches or [set(raters)])
+        selected[key] = next(filter(None, candidates), set())
+        if len(raters) > 1 and not matches:
+            location = list(raters.values())[-1].location
+            context.errors.add(location, _format_conflict(key[0], list(raters)), ERROR_KIND)
+    if skipped := [video for (video, _), raters in selected.items() if not raters]:
+        logger.warning(
+            f"{context.source}: skipped {len(skipped):,} video(s) that only other raters labelled: "
+            f"{format_list(skipped)}. To read them, select several raters, in order of priority."
+        )
+    used = set().union(*selected.values())
+    context.summary.add_used("raters", *(quote_text(name) for name in names if name in used))
+    context.summary.add_ignored("raters", *(quote_text(name) for name in names if name not in used))
     kept = []
     for row in rows:
-        if row.video not in selected or (row.rater and row.rater == selected[row.video]):
+        key = row.video, row.crop
+        if key not in recordings:
             kept.append(row)
-        elif row.rater:
-            context.summary.add_ignored("raters", quote_text(row.rater))
-        else:
-            message = f"{quote_text(row.video)} has several raters, but this row has none. Add one."
-            context.errors.add(row.location, message, "raters")
-    context.summary.add_used("raters", *map(quote_text, {r.rater: 0 for r in kept if r.rater}))
+        elif row.rater in selected[key]:
+            kept.append(row if len(selected[key]) == 1 else row._replace(rater=None))
+        elif row.rater is None and selected[key]:
+            if len(selected[key]) < len(recordings[key]) and row.labels != (UNWATCHED,):
+                message = f"{quote_text(row.video)} has several raters. Enter this row's rater."
+                context.errors.add(row.location, message, ERROR_KIND)
+            kept.append(row)
     return kept
 
 
-def _resolve_names(names: list[str], context: ReadContext) -> list[str]:
-    """Return the `names` that the "rater" key selects, in the order of the `columns` argument."""
-    names_by_key = {fold_name(name): name for name in names}
-    resolved = []
+def _match_names(names: list[str], context: ReadContext) -> list[set[str]]:
+    """Return the `names` that each "rater" value in `columns` matches. A heading matches none."""
+    matches = []
     for value in context.overrides.list_values("rater"):
-        if name := names_by_key.get(fold_name(value)):
+        pattern = fold_name(value).replace("[", "[[]")
+        if matched := {name for name in names if fnmatchcase(fold_name(name), pattern)}:
+            matches.append(matched)
+        if matched or value == "*":
             context.overrides.mark_applied("rater", value)
-            resolved.append(name)
         elif names and not context.overrides.is_applied("rater", value):
             raise VidriftError(
                 f"{format_override('rater', value)} is not a rater in {context.source}."
                 f"{format_suggestion(value, names)} It has {_format_names(names)}."
             )
-    return resolved
+    return matches
 
 
 def _format_names(names: list[str]) -> str:
     return format_list(list(map(quote_text, names)), 10)
 
 
-def _format_conflict(video: str, raters: dict[str, LabelRow]) -> str:
-    names = list(raters)
+def _format_conflict(video: str, names: list[str]) -> str:
     return (
         f"{quote_text(video)} has {len(names)} raters: {_format_names(names)}. Select one, as in "
-        f"{format_override('rater', names[0])}. If each labelled another part of the video, give "
-        "them one name."
+        f"{format_override('rater', names[0])}. If they labelled different times, classes or "
+        f"individuals, combine them with {format_override('rater', '*')}."
     )

@@ -23,6 +23,11 @@ class SourceLocation(NamedTuple):
         row = f"row {self.row}" if self.row else ""
         return ", ".join(filter(None, (self.file, self.section, row)))
 
+    def format_relative(self, other: "SourceLocation") -> str:
+        """Return only the row if `other` is in the same file and section."""
+        is_same_file = (self.file, self.section) == (other.file, other.section)
+        return f"row {self.row}" if is_same_file else str(self)
+
 
 class TimeUnit(Enum):
     """The unit of a row's `start` and `end`.
@@ -34,6 +39,7 @@ class TimeUnit(Enum):
     FRAMES = auto()  # counted from 0, with an exclusive end
     TAIL_SECONDS = auto()
     TAIL_FRAMES = auto()
+    LIMIT_SECONDS = auto()  # a tail that is kept if the video's duration is unknown
     FRAME_COUNT = auto()  # a tail, from a file that must have one row per frame
 
 
@@ -53,6 +59,9 @@ class LabelRow(NamedTuple):
     fallback_video: str | None = None  # another name, if `video` identifies no file
     individual: str | None = None
     rater: str | None = None
+    track: str | None = None  # the id of a tracked box
+    # The observation, job or file, if its format implies that it has all events of its time.
+    part: SourceLocation | None = None
 
 
 class ErrorCollector:

@@ -19,8 +19,9 @@ def _parse_extensions(names: str) -> frozenset[str]:
 
 
 VIDEO_EXTENSIONS = _parse_extensions(
-    "264 265 3g2 3gp asf avi dav divx dv f4v flv gif h264 h265 hevc ivf m1v m2t m2ts m2v m4v mj2 "
-    "mjpeg mjpg mkv mod mov mp4 mpe mpeg mpg mts mxf nut ogg ogv qt rm rmvb tod ts vob webm wmv y4m"
+    "264 265 3g2 3gp amv asf avi cine dav divx dv f4v flv gif gxf h264 h265 hevc ifv ivf m1v m2t "
+    "m2ts m2v m4v mj2 mjpeg mjpg mkv mod mov mp4 mpe mpeg mpg mts mxf nut nuv ogg ogv qt rm rmvb "
+    "ser tod ts vob webm wmv wtv y4m"
 )
 IMAGE_EXTENSIONS = _parse_extensions("bmp jpeg jpg pgm png ppm tif tiff webp")
 SIDECAR_EXTENSIONS = _parse_extensions(

@@ -19,11 +19,19 @@ def iter_frame_pages(tiff: "TiffFile") -> Iterator[Any]:
 
 
 def count_contiguous_frames(tiff: "TiffFile") -> int:
-    """Return the frame count of an ImageJ stack with one page header, as above 4 GB, or else 0."""
-    if not tiff.is_imagej or tiff.pages.is_multipage:
+    """Return the frame count of a stack with only one page header, or else 0.
+
+    ImageJ writes such files above 4 GB, tifffile with `truncate=True`, and MetaMorph always.
+    """
+    if tiff.pages.is_multipage:
         return 0
-    count = int((tiff.imagej_metadata or {}).get("images", 1))
-    return count if count > tiff.pages.first.samplesperpixel else 0
+    page = tiff.pages.first
+    if tiff.is_imagej:
+        count = int((tiff.imagej_metadata or {}).get("images", 1))
+        return count if count > page.samplesperpixel else 0
+    if (tiff.is_shaped or tiff.is_stk) and tiff.series[0].size > page.size:
+        return tiff.series[0].size // page.size
+    return 0
 
 
 def is_stack(tiff: "TiffFile") -> bool:

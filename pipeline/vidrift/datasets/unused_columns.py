@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from difflib import get_close_matches
 from itertools import islice
+from operator import attrgetter
 
 from vidrift.datasets.columns import ColumnMapping
 from vidrift.datasets.headings import (
@@ -19,8 +20,9 @@ from vidrift.datasets.headings import (
     split_words,
 )
 from vidrift.datasets.label_file import Record
+from vidrift.datasets.overlaps import find_overlap
 from vidrift.datasets.overrides import format_override
-from vidrift.datasets.rows import ReadContext
+from vidrift.datasets.rows import LabelRow, ReadContext
 from vidrift.datasets.scan import is_video, strip_video_extension
 from vidrift.datasets.values import (
     LABEL_SOURCES,
@@ -117,6 +119,35 @@ def check_unused_columns(
     if candidates:
         context.overrides.check_spelling(columns.header.cells, context.source)
         raise VidriftError(_format_candidates(columns, candidates))
+
+
+def check_overlapping_events(
+    columns: ColumnMapping, records: list[Record], rows: list[LabelRow], context: ReadContext
+) -> None:
+    """Raise an error if an unused column, with recurring values, separates overlapping events."""
+    indices = [
+        index
+        for index in columns.unused_indices
+        if index not in columns.explicit and not is_remark(columns.header.cells[index])
+    ]
+    if not indices or context.overrides.ignores_all_others:
+        return
+    pair = find_overlap(rows, attrgetter("location"), include_equal=False)
+    if pair is None:
+        return
+    cells_by_location = dict(records)
+    for index in indices:
+        named = [row._replace(rater=cells_by_location[row.location][index]) for row in rows]
+        values = {row.rater for row in named}
+        is_recurring = "" not in values and len(values) <= max(2, len(rows) // 2)
+        if is_recurring and not find_overlap(named, attrgetter("location"), include_equal=False):
+            name = columns.get_name(index)
+            raise VidriftError(
+                f"{pair[1].location}: this event overlaps one of its class in row "
+                f"{pair[0].location.row}, and column {quote_text(name)} distinguishes them. Pass "
+                f"{format_override('individual', name)}, {format_override('rater', name)} or, to "
+                f"merge such events, {format_override('ignore', name)}."
+            )
 
 
 def _find_interval_columns(unused: list[UnusedColumn], columns: ColumnMapping) -> dict[str, str]:

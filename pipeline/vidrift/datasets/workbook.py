@@ -5,6 +5,10 @@ import datetime
 import io
 import warnings
 import zipfile
+from collections import defaultdict
+from collections.abc import Callable
+from functools import cache, partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -14,32 +18,49 @@ from vidrift.errors import VidriftError
 
 WORKBOOK_EXTENSIONS = (".xlsx", ".xlsm")
 
+Rows = dict[int, dict[int, str]]  # the non-empty cells, by row and column number
+
 
 def read_sheets(path: Path) -> list[LabelFile]:
     """Return each sheet that has any value."""
     workbook = _load_workbook(path, has_cached_values=False)
-    values = None  # the results of formulas require a second parse
+    load_results = cache(partial(_load_workbook, path, has_cached_values=True))  # a second parse
     sheets = []
     for sheet in workbook.worksheets:
         file = LabelFile(path, sheet.title, is_hidden=sheet.sheet_state != "visible")
-        file.check_limit(sheet.max_row * sheet.max_column, label_file.MAX_CELLS, "cells")
-        rows = [list(row) for row in sheet.iter_rows()]
-        for row in rows:
-            for index, cell in enumerate(row):
-                if cell.data_type == "f":
-                    values = values or _load_workbook(path, has_cached_values=True)
-                    row[index] = result = values[sheet.title][cell.coordinate]
-                    if result.value is None and result.data_type == "n":
-                        result.value = "#UNCALCULATED!"
-        table = [list(map(_format_cell, row)) for row in rows]
-        for merged in sheet.merged_cells.ranges:  # a merged cell applies to each of its rows
-            for cells in table[merged.min_row : merged.max_row]:
-                cells[merged.min_col - 1] = table[merged.min_row - 1][merged.min_col - 1]
-        if any(map(any, table)):
-            csv.writer(text := io.StringIO(), lineterminator="\n").writerows(table)
-            file.text = text.getvalue()
+        if rows := _read_cells(sheet, load_results):
+            file.text = _format_csv(rows, file)
             sheets.append(file)
     return sheets
+
+
+def _read_cells(sheet: Any, load_results: Callable[[], Any]) -> Rows:
+    rows: Rows = defaultdict(dict)
+    # The public iterators create every cell up to the last formatted one.
+    for (row, column), cell in sheet._cells.items():
+        if cell.data_type == "f":
+            cell = load_results()[sheet.title].cell(row, column)
+            if cell.value is None and cell.data_type == "n":
+                cell.value = "#UNCALCULATED!"
+        if (text := _format_cell(cell)).strip():
+            rows[row][column] = text
+    for merged in sheet.merged_cells.ranges:  # a merged cell applies to each of its rows
+        if text := rows.get(merged.min_row, {}).get(merged.min_col, ""):
+            for row in range(merged.min_row + 1, merged.max_row + 1):
+                rows[row][merged.min_col] = text
+    return rows
+
+
+def _format_csv(rows: Rows, file: LabelFile) -> str:
+    """Empty rows are kept as empty lines, so that messages have the sheet's row numbers."""
+    width = max(map(max, rows.values()))
+    file.check_limit(len(rows) * width, label_file.MAX_CELLS, "cells")
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    for previous, row in pairwise([0, *sorted(rows)]):
+        text.write("\n" * (row - previous - 1))
+        writer.writerow(rows[row].get(column, "") for column in range(1, width + 1))
+    return text.getvalue()
 
 
 def _load_workbook(path: Path, has_cached_values: bool) -> Any:

@@ -117,8 +117,11 @@ class TiffStack(ImageSource):
 
     def _check_axes(self, tiff: Any) -> None:
         """Reject a hyperstack, whose pages alternate between channels or focal planes."""
-        if not (tiff.is_imagej or tiff.is_ome or tiff.is_shaped or tiff.is_lsm):
+        if not (tiff.is_imagej or tiff.is_ome or tiff.is_shaped or tiff.is_lsm or tiff.is_stk):
             return
+        if tiff.is_shaped and len(tiff.series) > 1 and any(s.is_truncated for s in tiff.series):
+            reason = "the TIFF file has several stacks without page headers"
+            raise VideoError(self._path, f"{reason}; save it without tifffile's truncate option")
         series = tiff.series[0]
         page_axis_count = len(tiff.pages.first.shape)
         axes = zip(series.axes, series.shape[:-page_axis_count], strict=False)

@@ -77,10 +77,12 @@ def _is_table(file: LabelFile, overrides: ColumnOverrides) -> bool:
     """An ELAN export may have a "File" column, or a tier that is named like a path column."""
     if not (columns := tables.find_columns(file, overrides)):
         return False
-    if "path" not in columns.indices or elan_export.is_annotation(columns.header.cells):
-        return not elan_export.is_export(file)
-    if not (header := elan_export.find_header(file)):
-        return True
+    header = elan_export.find_header(file)
+    if header is None:
+        # An export without a header has no row of headings, but a tier may be named like one.
+        return not (elan_export.is_annotation(columns.header.cells) and elan_export.is_export(file))
+    if "path" not in columns.indices:
+        return False
     has_documents = any(map(elan_columns.is_document, (c for r in header.get_sample() for c in r)))
     return "start" in columns.indices and not has_documents
 
@@ -117,7 +119,9 @@ FORMATS = {
     ),
     "frame-table": _make_event_format(frame_tables.find_columns, frame_tables.read_rows),
     "table": LabelFormat(_is_table, tables.read_rows, has_exact_paths=True, has_typed_groups=True),
-    "elan": _make_event_format(_make_detector(elan.is_elan_file), elan.read_rows),
+    "elan": _make_event_format(_make_detector(elan.is_elan_file), elan.read_rows)._replace(
+        list_aliases=elan.list_aliases
+    ),
     "list": LabelFormat(
         _make_detector(mmaction2.is_list), mmaction2.read_rows, has_exact_paths=True
     ),

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 
 from vidrift.datasets.formats import boris_export, boris_project
 from vidrift.datasets.formats.boris_project import Event
+from vidrift.datasets.headings import parse_heading
 from vidrift.datasets.label_file import LabelFile
-from vidrift.datasets.rows import LabelRow, ReadContext
+from vidrift.datasets.rows import LabelRow, ReadContext, SourceLocation, TimeUnit
 from vidrift.datasets.values import (
     MAX_SECONDS,
     NULLS,
@@ -56,20 +57,26 @@ def read_rows(files: list[LabelFile], context: ReadContext) -> Iterator[LabelRow
 
 
 def _assign_fields(events: list[Event], context: ReadContext) -> dict[str, list[str]]:
-    """Return the headings of the label, the group and the split. Only the label has a default."""
+    """Return the headings for each role. The group and the split have no default."""
     names = list(dict.fromkeys(name for event in events for name in event.fields))
     headings = {
         role: [names[index] for index in context.overrides.find_indices(role, names)]
-        for role in ("label", "group", "split", "ignore")
+        for role in ("label", "group", "split", "individual", "rater", "ignore")
     }
-    del headings["ignore"]
-    headings["label"] = headings["label"] or [
-        n for n in names if normalize_heading(n) == "behavior"
-    ]
+    ignored = headings.pop("ignore")
+    filled = {name for event in events for name, cell in event.fields.items() if cell not in NULLS}
+    available = [name for name in names if name in filled and name not in ignored]
+    defaults = {
+        "label": [name for name in names if normalize_heading(name) == "behavior"],
+        "individual": [name for name in available if normalize_heading(name) == "subject"],
+        "rater": [
+            n for n in available if (heading := parse_heading(n)) and heading.role == "rater"
+        ],
+    }
+    headings |= {role: selected for role, selected in defaults.items() if not headings[role]}
     for role, selected in headings.items():
         context.summary.add_used("columns", *(f"{quote_text(n)} as {role}" for n in selected))
     used = {name for selected in headings.values() for name in selected}
-    filled = {name for event in events for name, cell in event.fields.items() if cell not in NULLS}
     context.summary.add_ignored("columns", *(quote_text(n) for n in names if n in filled - used))
     return headings
 
@@ -78,11 +85,25 @@ def _make_row(event: Event, values: dict[str, list[str]], context: ReadContext) 
     labels = (UNWATCHED,) if event.is_unwatched else tuple(filter(None, values["label"]))
     if not labels and not context.overrides.has_key("label"):
         raise VidriftError("the behaviour is empty. Enter it, or delete the row.")
-    group = next((name for name in values["group"] if name not in (*NULLS, NO_SUBJECT)), None)
+    group, individual, rater = (
+        next((name for name in values[role] if name not in (*NULLS, NO_SUBJECT)), None)
+        for role in ("group", "individual", "rater")
+    )
     split = parse_split(text := "".join(values["split"]))
     if split is None and context.overrides.has_key("split"):
         raise VidriftError(f"the split {quote_text(text)} is not train, val or test. Correct it.")
-    return LabelRow(event.location, "", labels, group=group, split=split)
+    observations = (v for k, v in event.fields.items() if normalize_heading(k) == "observationid")
+    part = SourceLocation(event.location.file, 0, next(observations, event.location.section))
+    return LabelRow(
+        event.location,
+        "",
+        labels,
+        group=group,
+        split=split,
+        individual=individual,
+        rater=rater,
+        part=part,
+    )
 
 
 def _convert_to_media_time(event: Event, row: LabelRow) -> Iterator[LabelRow]:
@@ -100,4 +121,5 @@ def _convert_to_media_time(event: Event, row: LabelRow) -> Iterator[LabelRow]:
         if low <= start < high or start < low < stop:
             begin, end = max(start, low) - low, min(stop, high) - low
             rounded_end = None if end == math.inf else round(end, 6)
-            yield row._replace(video=video, start=round(begin, 6), end=rounded_end)
+            unit = TimeUnit.LIMIT_SECONDS if end == math.inf else TimeUnit.SECONDS
+            yield row._replace(video=video, start=round(begin, 6), end=rounded_end, unit=unit)

@@ -114,7 +114,9 @@ def _find_time_offsets(
         return dict.fromkeys(observations, metadata.get("timeoffsets") or "0")
     if (setting := context.overrides.get_number("time_offset")) is not None:
         return dict.fromkeys(observations, f"{setting:f}")
-    projects = [LabelFile(path) for path in sorted(header.file.path.parent.glob("*.boris"))]
+    directory = header.file.path.parent
+    paths = sorted([*directory.glob("*.boris"), *directory.glob("*.boris.gz")])
+    projects = list(map(LabelFile, paths))
     offsets = {}
     for name, rows in observations.items():
         offset = _find_project_offset(projects, name, context)

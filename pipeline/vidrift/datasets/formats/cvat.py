@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import zip_longest
+from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
 from vidrift.datasets.formats.tables import get_default_video
@@ -22,7 +23,14 @@ from vidrift.errors import VidriftError
 LABEL_FIELD = "label"
 _FRAME_NAME = re.compile(r"frame_(\d+)(?:\.\w+)?")
 
-Shape = tuple[dict[str, str], int, int]  # the label and attributes, and a range of frames
+
+class Shape(NamedTuple):
+    """A shape or a tag during a range of frames."""
+
+    fields: dict[str, str]  # the label and the attributes
+    start: int
+    end: int
+    track: str | None = None
 
 
 def is_export(file: LabelFile) -> bool:
@@ -53,6 +61,7 @@ def _read_file(file: LabelFile, context: ReadContext) -> Iterator[LabelRow]:
         or get_default_video(file, context),
         split=parse_split(task.findtext("subset", "")),
         unit=TimeUnit.FRAMES,
+        part=file.location,
     )
     fields = list(dict.fromkeys([LABEL_FIELD, *(name for values, *_ in shapes for name in values)]))
     has_selection = context.overrides.has_key("label")
@@ -66,23 +75,24 @@ def _read_file(file: LabelFile, context: ReadContext) -> Iterator[LabelRow]:
         yield row._replace(labels=(UNWATCHED,), start=0, end=first)
     if not runs:
         yield row._replace(labels=(BACKGROUND,), start=first, end=last and last + 1)
-    for start, end, label in runs:
-        yield row._replace(labels=(label,), start=start, end=end)
+    for start, end, label, track in runs:
+        yield row._replace(labels=(label,), start=start, end=end, track=track)
     if last:
-        end = max([last + 1, *(end for _, end, _ in runs)])
+        end = max([last + 1, *(end for _, end, *_ in runs)])
         yield row._replace(labels=(UNWATCHED,), start=end, unit=TimeUnit.TAIL_FRAMES)
 
 
 def _iter_shapes(root: Element, step: int) -> Iterator[Shape]:
-    for track in root.iterfind("track"):
+    for index, track in enumerate(root.iterfind("track")):
+        track_id = track.get("id", str(index))
         shapes = sorted(
             ((parse_frame_number(s.get("frame", "")), s) for s in track if "frame" in s.attrib),
             key=lambda pair: pair[0],
         )
         next_frames = (frame for frame, _ in shapes[1:])
         for (frame, shape), next_frame in zip_longest(shapes, next_frames):
-            if shape.get("outside") != "1":
-                yield _get_fields(track, shape), frame, next_frame or frame + step
+            if not _is_outside(shape):
+                yield Shape(_get_fields(track, shape), frame, next_frame or frame + step, track_id)
     for image in root.iterfind("image"):
         if not (name := _FRAME_NAME.fullmatch(image.get("name", "").rpartition("/")[2])):
             raise VidriftError(
@@ -90,7 +100,16 @@ def _iter_shapes(root: Element, step: int) -> Iterator[Shape]:
                 "that was created from a video."
             )
         frame = parse_frame_number(name[1])
-        yield from ((_get_fields(shape, shape), frame, frame + step) for shape in image)
+        yield from (
+            Shape(_get_fields(s, s), frame, frame + step) for s in image if not _is_outside(s)
+        )
+
+
+def _is_outside(shape: Element) -> bool:
+    """A skeleton is outside the frame if all its points are."""
+    points = shape.findall("points")
+    are_points_outside = bool(points) and all(point.get("outside") == "1" for point in points)
+    return shape.get("outside") == "1" or are_points_outside
 
 
 def _get_fields(labelled: Element, shape: Element) -> dict[str, str]:
@@ -98,15 +117,16 @@ def _get_fields(labelled: Element, shape: Element) -> dict[str, str]:
     return attributes | {LABEL_FIELD: labelled.get("label", "")}
 
 
-def _merge_shapes(shapes: list[Shape], fields: list[str]) -> list[tuple[int, int, str]]:
-    """Return the maximal ranges of frames in which a label occurs. A checkbox is its own label."""
-    runs = defaultdict[str, list[tuple[int, int]]](list)
-    for values, start, end in sorted(shapes, key=lambda shape: shape[1]):
+def _merge_shapes(shapes: list[Shape], fields: list[str]) -> list[tuple[int, int, str, str | None]]:
+    """Return the maximal ranges of frames for each label and track. A checkbox is a label."""
+    runs = defaultdict[tuple[str, str | None], list[tuple[int, int]]](list)
+    for values, start, end, track in sorted(shapes, key=lambda shape: shape.start):
         for field in fields:
             value = normalize_text(values.get(field, ""))
             if label := {"true": field, "false": "", "__undefined__": ""}.get(value, value):
-                if (items := runs[label]) and start <= items[-1][1]:
+                if (items := runs[label, track]) and start <= items[-1][1]:
                     items[-1] = (items[-1][0], max(end, items[-1][1]))
                 else:
                     items.append((start, end))
-    return sorted((start, end, label) for label, items in runs.items() for start, end in items)
+    ranges = [(start, end, *key) for key, items in runs.items() for start, end in items]
+    return sorted(ranges, key=lambda item: item[:3])

@@ -17,6 +17,7 @@ from vidrift.datasets.values import MAX_SECONDS, normalize_heading, parse_time, 
 from vidrift.errors import VidriftError
 
 SAMPLE_ROW_COUNT = 1000
+MIN_LONGEST_SECONDS = 0.1  # of the annotations of an export in milliseconds
 # In ELAN's column order. A timecode (PAL or NTSC) is rounded to frames, and so is never read.
 TIME_FORMATS = {
     "clock": re.compile(r"(\d+:)?\d+:\d\d([.,]\d+)?"),
@@ -71,7 +72,9 @@ def split_time_heading(heading: str) -> tuple[str, str] | None:
     if match := _LOCALIZED_HEADING.fullmatch(heading):
         return normalize_heading(match[1]), match[2].lower()
     match = _FORMAT_HEADING.fullmatch(normalize_heading(heading))
-    return (match[1], match[2]) if match else None
+    # Without ELAN's " - ", a heading such as "start_msec" is an ordinary table's.
+    is_elan_quantity = match and match[1] in ("begintime", "endtime", "duration")
+    return (match[1], match[2]) if match and is_elan_quantity else None
 
 
 def make_layout_error(file: LabelFile) -> VidriftError:
@@ -176,6 +179,8 @@ def infer_layout(file: LabelFile, rows: Table, context: ReadContext) -> ExportLa
     )
     if not has_duration and _has_reversed_intervals(rows, layout):
         raise make_layout_error(file)  # the second column is the duration
+    if time_format == "milliseconds" and _has_only_short_intervals(rows, layout):
+        raise make_layout_error(file)  # the integers are seconds
     width = max(map(len, rows[:SAMPLE_ROW_COUNT]))
     for index in range(value_index + 1, width):
         cells = [row[index] for row in rows[:SAMPLE_ROW_COUNT] if len(row) > index]
@@ -193,6 +198,14 @@ def _has_durations(rows: Table, indices: list[int], time_format: str) -> bool:
         if abs(begin + duration - end) < 0.0015:
             return True
     return False
+
+
+def _has_only_short_intervals(rows: Table, layout: ExportLayout) -> bool:
+    try:
+        intervals = map(layout.parse_interval, rows)
+        return all(end - begin < MIN_LONGEST_SECONDS for begin, end in intervals)
+    except (VidriftError, IndexError):  # the row is reported when it is read
+        return False
 
 
 def _has_reversed_intervals(rows: Table, layout: ExportLayout) -> bool:

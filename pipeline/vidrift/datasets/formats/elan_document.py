@@ -5,7 +5,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
-from urllib.parse import unquote
 from xml.etree.ElementTree import Element
 
 from vidrift.datasets.formats.tables import get_default_video
@@ -25,12 +24,13 @@ class Annotation(NamedTuple):
     tier: str
     value: str
     participant: str = ""
+    annotator: str = ""
     ancestors: frozenset[str] | None = None  # the tier's, if the file has a hierarchy
 
 
 def parse_file_url(url: str) -> str:
-    """Return the path in `file:///C:/a%20b.mp4` or `./a.mp4`."""
-    return re.sub(r"^file:(/*(?=[A-Za-z]:)|/*(?=/))?", "", unquote(url))
+    """Return the path in `file:///C:/a b.mp4` or `./a.mp4`. ELAN encodes no character."""
+    return re.sub(r"^file:(/*(?=[A-Za-z]:)|/*(?=/))?", "", url)
 
 
 def is_document(file: LabelFile) -> bool:
@@ -43,14 +43,15 @@ def read_annotations(file: LabelFile, context: ReadContext) -> Iterator[Annotati
         raise VidriftError(f"{file.path}: TIME_UNITS is not milliseconds. Save it again in ELAN.")
     template, origin = _find_video(file, context)
     intervals, unaligned_count = _compute_intervals(file), 0
-    parents = {tier.get("TIER_ID"): tier.get("PARENT_REF") for tier in file.xml.iter("TIER")}
+    tiers = {tier.get("TIER_ID", ""): tier for tier in file.xml.iter("TIER")}
     for tier in file.xml.iter("TIER"):
-        name, ancestors = tier.get("TIER_ID", ""), set[str]()
-        parent = parents.get(name)
-        while parent is not None and parent not in ancestors:
-            ancestors.add(parent)
-            parent = parents.get(parent)
-        attributes = tier.get("PARTICIPANT", ""), frozenset(ancestors)
+        name, ancestors = tier.get("TIER_ID", ""), _list_ancestors(tier, tiers)
+        lineage = [tier, *(tiers[ancestor] for ancestor in ancestors)]
+        participant, annotator = (
+            next(filter(None, (item.get(key, "").strip() for item in lineage)), "")
+            for key in ("PARTICIPANT", "ANNOTATOR")
+        )
+        attributes = participant, annotator, frozenset(ancestors)
         for number, element in enumerate(tier.iterfind("ANNOTATION/*"), 1):
             if not (interval := intervals.get(element.get("ANNOTATION_ID"))):
                 unaligned_count += 1
@@ -63,6 +64,15 @@ def read_annotations(file: LabelFile, context: ReadContext) -> Iterator[Annotati
             )
     if unaligned_count:
         logger.warning(f"{file.path}: skipped {unaligned_count:,} annotations without times.")
+
+
+def _list_ancestors(tier: Element, tiers: dict[str, Element]) -> list[str]:
+    """Return the names of the tier's parent, of that tier's parent, and so on."""
+    ancestors: list[str] = []
+    while (parent := tier.get("PARENT_REF")) in tiers and parent not in ancestors:
+        ancestors.append(parent)
+        tier = tiers[parent]
+    return ancestors
 
 
 def _find_video(file: LabelFile, context: ReadContext) -> tuple[LabelRow, float]:

@@ -16,6 +16,7 @@ from vidrift.datasets.formats.elan_columns import (
 )
 from vidrift.datasets.formats.elan_document import Annotation, parse_file_url
 from vidrift.datasets.formats.tables import get_default_video
+from vidrift.datasets.headings import parse_heading
 from vidrift.datasets.label_file import DETECTION_ROW_COUNT, LabelFile, Record, TableHeader
 from vidrift.datasets.rows import LabelRow, ReadContext, SourceLocation
 from vidrift.datasets.scan import find_common_directory, is_video
@@ -39,9 +40,15 @@ def is_export(file: LabelFile) -> bool:
 def find_header(file: LabelFile) -> TableHeader | None:
     for row in file.header_candidates:
         indices = [i for i, cell in enumerate(row.cells) if split_time_heading(cell)]
-        if len(indices) > 1 and any(
-            sum(bool(detect_cell_format(cells[index])) for index in indices) > 1
-            for cells in row.get_sample()
+        # ELAN writes the tiers after the times.
+        leading = filter(None, map(parse_heading, row.cells[: min(indices, default=0)]))
+        if (
+            len(indices) > 1
+            and all(heading.role != "label" for heading in leading)
+            and any(
+                sum(bool(detect_cell_format(cells[index])) for index in indices) > 1
+                for cells in row.get_sample()
+            )
         ):
             return row
     return None
@@ -52,9 +59,24 @@ def _find_delimiter(file: LabelFile) -> str | None:
     for delimiter in "\t;,":
         records = islice(_iter_records(file, delimiter), DETECTION_ROW_COUNT)
         rows = [cells for _, cells in records if not _is_comment(cells)]
-        if 2 * sum(map(is_annotation, rows)) > len(rows):
+        annotations = list(filter(is_annotation, rows))
+        if 2 * len(annotations) <= len(rows):
+            continue
+        has_header = not is_annotation(
+            next(c for c in rows if sum(map(bool, c)) > 2 or c in annotations)
+        )
+        has_marker = "#file:" in file.text or any(map(_has_elan_columns, annotations))
+        has_decimals = any(detect_cell_format(c) in ("clock", "seconds") for c in annotations[0])
+        if not has_header and (has_marker or (delimiter == "\t" and has_decimals)):
             return delimiter
     return None
+
+
+def _has_elan_columns(cells: list[str]) -> bool:
+    """Whether a row has a document, a third time, or a participant's column before its times."""
+    formats = list(map(detect_cell_format, cells))
+    has_participant = formats[:2] == [None, None] and all(formats[2:4])
+    return has_participant or sum(map(bool, formats)) > 2 or any(map(is_document, cells))
 
 
 def _iter_records(file: LabelFile, delimiter: str) -> Iterator[Record]:

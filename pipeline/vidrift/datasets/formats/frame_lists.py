@@ -46,7 +46,7 @@ def read_rows(files: list[LabelFile], context: ReadContext) -> Iterator[LabelRow
             end, location = start + len(list(run)), file.location._replace(row=start + first_row)
             labels = (UNWATCHED if label in MISSING_VALUES else label,)
             row = LabelRow(location, video, labels, start, end, None, group, unit=TimeUnit.FRAMES)
-            steps.append(row._replace(split=splits.get(file.path.name)))
+            steps.append(row._replace(split=splits.get(file.path.name), part=file.location))
             start = end
         yield from merge_runs(steps, TimeUnit.FRAME_COUNT)
 

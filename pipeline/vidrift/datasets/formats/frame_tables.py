@@ -13,6 +13,7 @@ from statistics import median
 
 from vidrift.datasets.class_names import split_cells
 from vidrift.datasets.columns import ColumnMapping
+from vidrift.datasets.empty_cells import check_filled_names
 from vidrift.datasets.formats.tables import (
     CLIP_ROLES,
     check_label_cell,
@@ -116,7 +117,7 @@ def read_rows(files: list[LabelFile], context: ReadContext) -> Iterator[LabelRow
         columns.validate(records, (*CLIP_ROLES, "label", "time", "frame"))
         labels = _read_labels(columns, records, context)
         columns.report(records, context)
-        stem = _FILE_SUFFIX.sub("", file.path.stem)
+        stem = _FILE_SUFFIX.sub("", file.video_name)
         video = None if "path" in columns.indices else get_default_video(file, context, stem)
         source = "accepted" if file.path.stem.endswith("_predictions") else None
         positions = _read_positions(columns, records, context)
@@ -125,8 +126,11 @@ def read_rows(files: list[LabelFile], context: ReadContext) -> Iterator[LabelRow
         for record, position, names in zip(records, positions, labels, strict=True):
             with context.errors.catch(record[0]):
                 row = parse_clip_fields(record, columns, video)
-                row = row._replace(labels=names, start=position, source=row.source or source)
+                row = row._replace(
+                    labels=names, start=position, source=row.source or source, part=file.location
+                )
                 rows_by_clip[row.video, row.crop, row.group, row.individual, row.rater].append(row)
+        check_filled_names([r for rows in rows_by_clip.values() for r in rows], columns, context)
         for rows in rows_by_clip.values():
             yield from _merge_steps(rows, columns, context)
 

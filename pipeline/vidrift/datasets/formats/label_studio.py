@@ -1,8 +1,10 @@
 """Label Studio's exports: JSON, JSON-MIN, and csv with JSON in its cells."""
 
 import json
+import logging
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -19,6 +21,9 @@ from vidrift.datasets.values import BACKGROUND, MAX_SECONDS, normalize_text, quo
 from vidrift.errors import VidriftError, check_number, format_list
 from vidrift.schema import check_list, check_type, get_field
 
+logger = logging.getLogger(__name__)
+
+DEFAULT_FRAME_RATE = 24
 LABEL_KEYS = ("timelinelabels", "labels", "choices")
 EXPORT_FIELDS = ("id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time")
 SERVER_PATHS = ("/data/upload/", "/data/local-files/")
@@ -58,21 +63,42 @@ def _find_header(file: LabelFile) -> TableHeader | None:
 
 def read_rows(files: list[LabelFile], context: ReadContext) -> Iterator[LabelRow]:
     for file in files:
-        annotations = _select_annotations(list(_read_annotations(file, context)), context)
-        controls = _select_controls(file, annotations, context)
-        fields = _parse_data_fields(file, annotations, context)
-        has_intervals = any(
-            value.keys() & {"ranges", "start", "sequence"}
-            for annotation in annotations
-            for name in controls
-            for value in (annotation.results or {}).get(name, ())
-        )
-        for annotation, row in zip(annotations, fields, strict=True):
-            values = [v for name in controls for v in (annotation.results or {}).get(name, ())]
-            with context.errors.catch(annotation.location):
-                fps = _find_frame_rate(annotation, context)
-                rows = [item for value in values for item in _parse_value(value, row, fps)]
-                yield from rows or [row._replace(labels=(BACKGROUND,)) if has_intervals else row]
+        rows = list(_read_file(file, context))
+        has_frames = any(row.unit is TimeUnit.FRAMES for row in rows)
+        if has_frames and not context.overrides.has_key("fps"):
+            logger.warning(
+                f"{file.path} does not record its frame rate, so the video's is assumed. That is "
+                "right only if the project's frameRate was set to it. If it was not set, Label "
+                f"Studio counted {DEFAULT_FRAME_RATE} frames per second: pass "
+                f"{format_override('fps', DEFAULT_FRAME_RATE)}."
+            )
+        yield from rows
+
+
+def _read_file(file: LabelFile, context: ReadContext) -> Iterator[LabelRow]:
+    annotations = _select_annotated(list(_read_annotations(file, context)), context)
+    controls = _select_controls(file, annotations, context)
+    fields = _parse_data_fields(file, annotations, context)
+    has_intervals = any(
+        value.keys() & {"ranges", "start", "sequence"}
+        for annotation in annotations
+        for name in controls
+        for value in (annotation.results or {}).get(name, ())
+    )
+    for annotation, row in _remove_duplicates(annotations, fields, context):
+        values = [v for name in controls for v in (annotation.results or {}).get(name, ())]
+        with context.errors.catch(annotation.location):
+            fps = _find_frame_rate(annotation, context)
+            rows = [
+                item
+                for number, value in enumerate(values, 1)
+                for item in _parse_value(value, row._replace(track=_get_track(value, number)), fps)
+            ]
+            yield from rows or [row._replace(labels=(BACKGROUND,)) if has_intervals else row]
+
+
+def _get_track(value: dict[str, Any], number: int) -> str | None:
+    return str(value.get("id") or number) if "sequence" in value else None
 
 
 def _read_annotations(file: LabelFile, context: ReadContext) -> Iterator[Annotation]:
@@ -106,8 +132,9 @@ def _parse_task(location: SourceLocation, task: dict[str, Any]) -> Iterator[Anno
         for result in check_list('"result"', item.get("result", []), dict):
             if isinstance(value := result.get("value"), dict):  # a relation has none
                 name = str(result.get("from_name", result.get("type")))
-                results.setdefault(name, []).append(value | {"origin": result.get("origin")})
-        user = item.get("completed_by", "")
+                metadata = {key: result.get(key) for key in ("origin", "id")}
+                results.setdefault(name, []).append(value | metadata)
+        user = item.get("completed_by") or ""
         yield Annotation(
             location, data, str(user.get("id") if type(user) is dict else user), results
         )
@@ -123,7 +150,7 @@ def _parse_flat_task(location: SourceLocation, task: dict[str, Any]) -> Annotati
     data = _format_scalars({k: v for k, v in task.items() if k not in EXPORT_FIELDS})
     is_annotated = results or task.get("annotation_id")
     return Annotation(
-        location, data, str(task.get("annotator", "")), results if is_annotated else None
+        location, data, str(task.get("annotator") or ""), results if is_annotated else None
     )
 
 
@@ -131,24 +158,44 @@ def _format_scalars(fields: dict[str, Any]) -> dict[str, str]:
     return {k: str(v) for k, v in fields.items() if isinstance(v, str | int | float) and v != ""}
 
 
-def _select_annotations(annotations: list[Annotation], context: ReadContext) -> list[Annotation]:
-    """Return one annotation per annotated task. Annotators who disagree are an error."""
-    annotator, selected = context.overrides.get_setting("annotator"), dict[str, Annotation]()
+def _select_annotated(annotations: list[Annotation], context: ReadContext) -> list[Annotation]:
     for item in annotations:
-        name = next(filter(is_video, map(_parse_url, item.data.values())), str(item.location))
-        if item.results is None or annotator not in (None, item.annotator):
-            kind = "tasks without annotations" if item.results is None else "other annotators'"
-            context.summary.add_ignored(kind, name.rpartition("/")[2])
+        if item.results is None:
+            name = next(filter(is_video, map(_parse_url, item.data.values())), str(item.location))
+            context.summary.add_ignored("tasks without annotations", name.rpartition("/")[2])
+    return [item for item in annotations if item.results is not None]
+
+
+def _remove_duplicates(
+    annotations: list[Annotation], rows: list[LabelRow], context: ReadContext
+) -> Iterator[tuple[Annotation, LabelRow]]:
+    """Yield one annotation per video, individual and annotator, with its annotator as the rater.
+
+    Annotators whose results are all equal count as one, unless `columns` selects a rater.
+    """
+    tasks = defaultdict(list)
+    for item, row in zip(annotations, rows, strict=True):
+        row = row._replace(rater=row.rater or item.annotator or None)
+        tasks[row.video, row.fallback_video, row.crop, row.individual].append((item, row))
+    for pairs in tasks.values():
+        contents = [(_list_values(item), row.labels) for item, row in pairs]
+        if contents.count(contents[0]) == len(pairs) and not context.overrides.has_key("rater"):
+            yield pairs[0]
             continue
-        first = selected.setdefault(name, item)
-        if (first.results, first.data) != (item.results, item.data):
-            message = (
-                f"{quote_text(name)} has different annotations, by annotators {first.annotator} "
-                f"and {item.annotator}. Delete one, or pass "
-                f"{format_override('annotator', first.annotator)}."
-            )
-            context.errors.add(item.location, message, "conflicting annotations")
-    return list(selected.values())
+        first_indices: dict[str | None, int] = {}
+        for index, (item, row) in enumerate(pairs):
+            first_index = first_indices.setdefault(row.rater, index)
+            if first_index == index:
+                yield item, row
+            elif contents[first_index] != contents[index]:
+                message = f"{quote_text(row.video)} has two annotations by one annotator."
+                context.errors.add(item.location, f"{message} Delete one.", "duplicate annotations")
+
+
+def _list_values(annotation: Annotation) -> list[dict[str, Any]]:
+    """Return the values of all regions, without their random ids."""
+    values = (value for items in (annotation.results or {}).values() for value in items)
+    return [value | {"id": None} for value in values]
 
 
 def _select_controls(
@@ -228,14 +275,21 @@ def _find_frame_rate(annotation: Annotation, context: ReadContext) -> float | No
     """Label Studio counts frames at the project's rate, which only some exports record."""
     if context.overrides.has_key("fps"):
         return None
-    rates = [v for k, v in annotation.data.items() if k.lower() in ("fps", "framerate")]
-    for value in (value for values in (annotation.results or {}).values() for value in values):
-        if value.get("framesCount") and value.get("duration"):
-            rates.append(str(_get_number(value, "framesCount") / _get_number(value, "duration")))
-    if rates and re.fullmatch(r"\d{1,4}(\.\d*)?", rates[0]) and (fps := float(rates[0])):
+    cells = (cell for key, cell in annotation.data.items() if key.lower() in ("fps", "framerate"))
+    rates = [float(cell) for cell in cells if re.fullmatch(r"\d{1,4}(\.\d*)?", cell)]
+    # Label Studio reads a rate below 1 as the duration of a frame.
+    rates = [1 / rate if rate < 1 else rate for rate in rates if rate]
+    for value in _list_values(annotation):
+        keyframes = check_list('"sequence"', value.get("sequence", []), dict)
+        ratios = [(value, "framesCount", "duration")] + [(k, "frame", "time") for k in keyframes]
+        rates += [
+            _get_number(item, frames) / _get_number(item, seconds)
+            for item, frames, seconds in ratios
+            if item.get(frames) and item.get(seconds)
+        ]
+    if rates:
         context.summary.add_used("frame numbers", "at the rate in the export")
-        return fps
-    return None
+    return rates[0] if rates else None
 
 
 def _get_number(value: dict[str, Any], key: str) -> float:
@@ -245,6 +299,8 @@ def _get_number(value: dict[str, Any], key: str) -> float:
 
 
 def _parse_value(value: dict[str, Any], row: LabelRow, fps: float | None) -> Iterator[LabelRow]:
+    if "timelinelabels" in value and "ranges" not in value:
+        return  # a box that Label Studio repeats under the timeline's control
     key = next((key for key in LABEL_KEYS if key in value), "labels")
     labels = tuple(map(normalize_text, check_list(f'"{key}"', value.get(key, []), str)))
     source = "accepted" if value.get("origin") == "prediction" else row.source

@@ -19,17 +19,6 @@ def find_header(file: LabelFile) -> TableHeader | None:
     return file.find_header(*TIMELINE_COLUMNS) or file.find_header(*PROBABILITY_COLUMNS)
 
 
-def describe_report(file: LabelFile) -> str | None:
-    """If the file is another of vidrift's outputs, return why it contains no labels."""
-    if file.find_header("video", "label", "count", "seconds") and not find_header(file):
-        return "contains the totals of a timeline. Pass the timeline, NAME.csv"
-    if file.find_header("head", "split", "clip", "label", "predicted"):
-        return "contains a run's scores for each fold. Pass the output of `vidrift.predict`"
-    if file.text.startswith("WEBVTT"):
-        return "contains subtitles. If they are a timeline's, pass its NAME.csv"
-    return None
-
-
 def read_rows(files: list[LabelFile], context: ReadContext) -> Iterator[LabelRow]:
     for header in filter(None, map(find_header, files)):
         columns, records = ColumnMapping(header, context.overrides), header.read_records()

@@ -2,18 +2,18 @@
 
 import logging
 import re
-from collections.abc import Iterator
 from dataclasses import replace
 
 from vidrift.datasets.class_names import parse_scores, split_cells
 from vidrift.datasets.columns import ColumnMapping
+from vidrift.datasets.empty_cells import check_filled_names, check_open_intervals
 from vidrift.datasets.formats.list_files import infer_split, parse_split_name
 from vidrift.datasets.headings import FRAME_ROLES, TIME_ROLES, get_seconds_per_unit
 from vidrift.datasets.label_file import LabelFile, Record, TableHeader
 from vidrift.datasets.overrides import ColumnOverrides, format_override
 from vidrift.datasets.rows import LabelRow, ReadContext, TimeUnit
 from vidrift.datasets.scan import is_video
-from vidrift.datasets.unused_columns import check_unused_columns
+from vidrift.datasets.unused_columns import check_overlapping_events, check_unused_columns
 from vidrift.datasets.values import (
     NULLS,
     TimeColumnParser,
@@ -40,10 +40,11 @@ def find_columns(file: LabelFile, overrides: ColumnOverrides) -> ColumnMapping |
     intervals needs no path column.
     """
     rows = file.header_candidates
-    mappings = [ColumnMapping(row, overrides) for row in rows]
+    # A row such as "Video file,day1.mp4" is metadata or a record.
+    mappings = [ColumnMapping(row, overrides) for row in rows if not any(map(is_video, row.cells))]
     for columns in mappings:
         columns.remove_roles(("time", "frame"))
-    if usable := [m for m in mappings if "path" in m.indices or _has_interval_columns(m)]:
+    if usable := [m for m in mappings if "path" in m.indices or _is_event_header(m)]:
         return max(
             usable, key=lambda m: (len(m.indices), len(m.header.cells), -m.header.location.row)
         )
@@ -56,13 +57,21 @@ def find_columns(file: LabelFile, overrides: ColumnOverrides) -> ColumnMapping |
     return None
 
 
-def _has_interval_columns(columns: ColumnMapping) -> bool:
+def _is_event_header(columns: ColumnMapping) -> bool:
+    """Without a label column, lines above the header could name the class of the intervals."""
+    is_first = columns.header.location.row == columns.header.file.header_candidates[0].location.row
+    has_other_columns = bool(columns.label_indices) or len(columns.header.cells) > 3
+    return has_interval_columns(columns) and (is_first or has_other_columns)
+
+
+def has_interval_columns(columns: ColumnMapping) -> bool:
     return sum(role in columns.indices for role in (*TIME_ROLES, *FRAME_ROLES)) == 2
 
 
-def read_rows(files: list[LabelFile], context: ReadContext) -> Iterator[LabelRow]:
+def read_rows(files: list[LabelFile], context: ReadContext) -> list[LabelRow]:
     """Among several tables without a split column, names such as train.csv give the splits."""
     splits = [parse_split_name(file.sheet) or infer_split(file) for file in files]
+    all_rows = []
     for file, split in zip(files, splits, strict=True):
         columns = find_columns(file, context.overrides)
         assert columns is not None
@@ -70,7 +79,9 @@ def read_rows(files: list[LabelFile], context: ReadContext) -> Iterator[LabelRow
         if "split" not in columns.indices and split and len(set(splits)) > 1:
             context.summary.add_used("splits", "from the file or sheet names")
             rows = [row._replace(split=split) for row in rows]
-        yield from rows
+        all_rows += rows
+    check_open_intervals(all_rows, context)
+    return all_rows
 
 
 def read_table(
@@ -92,6 +103,8 @@ def read_table(
             row = parse_clip_fields((location, cells), columns, video)
             start, end = parser.parse_interval(cells)
             rows.append(row._replace(labels=labels, start=start, end=end, unit=parser.unit))
+    check_filled_names(rows, columns, context)
+    check_overlapping_events(columns, records, rows, context)
     open_ended = [row.location for row in rows if (row.start is None) != (row.end is None)]
     if open_ended:
         logger.warning(
@@ -117,7 +130,7 @@ def get_default_video(file: LabelFile, context: ReadContext, stem: str | None = 
     if video := context.overrides.get_setting("video"):
         return video
     context.summary.add_used("video names", "from the label file names")
-    return stem or file.path.stem
+    return stem or file.video_name
 
 
 def _check_cells(cells: list[str], columns: ColumnMapping) -> None:
@@ -162,6 +175,10 @@ def parse_clip_fields(record: Record, columns: ColumnMapping, video: str | None)
     for role in values.keys() & {"group", "individual", "rater"}:
         check_label_cell(values[role], columns.header, indices[role])
         names[role] = normalize_text(values[role]) or None
+    file = columns.header.file
+    fallback = (
+        file.fallback_video_name if "path" not in values and video == file.video_name else None
+    )
     source = values["source"].lower() if "source" in values else None
     return LabelRow(
         location,
@@ -170,6 +187,7 @@ def parse_clip_fields(record: Record, columns: ColumnMapping, video: str | None)
         group=names.get("group"),
         split=split,
         source=source,
+        fallback_video=fallback,
         individual=names.get("individual"),
         rater=names.get("rater"),
     )
