@@ -34,6 +34,7 @@ class CacheContext(NamedTuple):
         columns: Remembered assignments. Unlike given ones, they need not apply.
         read_step_times: For imported features, which have no frames: returns the start of each
             step of one of `paths`, and then its end.
+        steps_are_frames: Whether those steps are a video's frames, as in a pose track.
 
     Example:
         >>> context = CacheContext(cache.fingerprints, cache.recipe.reading)
@@ -44,6 +45,7 @@ class CacheContext(NamedTuple):
     reading: ReadOptions = ReadOptions()
     columns: Assignments = ()
     read_step_times: Callable[[str], Sequence[float]] | None = None
+    steps_are_frames: bool = False
 
     def read_times(self, path: str) -> Sequence[float]:
         if self.read_step_times:
@@ -206,9 +208,8 @@ def _convert_frames(
 
     if any(row.unit is not TimeUnit.SECONDS for row in rows) and resolver.check_files:
         context.errors.raise_if_any()
-    return convert_to_seconds(
-        rows, read_times, context, has_steps=cache.read_step_times is not None
-    )
+    has_steps = cache.read_step_times is not None and not cache.steps_are_frames
+    return convert_to_seconds(rows, read_times, context, has_steps=has_steps)
 
 
 def _select_format(names: list[str], source: str) -> str:

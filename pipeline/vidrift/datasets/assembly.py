@@ -47,7 +47,7 @@ def assemble_manifest(
     multi_label = label_format.is_multi_label
     if not multi_label and (examples := [row for row in merged.values() if len(row.labels) > 1]):
         is_explicit = label_format.allows_duplicates or any(len(set(r.labels)) > 1 for r in rows)
-        is_explicit |= all(row.end is not None for row in examples)  # simultaneous events
+        is_explicit |= all(row.start or row.end for row in examples)  # simultaneous events
         multi_label = is_explicit or len(examples) >= max(2, MIN_MULTI_LABEL_FRACTION * len(merged))
         if multi_label:
             logger.warning(
