@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 
@@ -35,9 +36,13 @@ def write_cache(parent, arrays, clips=None, multi_label=False, recipe=RECIPE, la
     return Cache(directory)
 
 
+def make_format_1_recipe(**options):
+    return replace(make_recipe(**{"resize": "crop"} | options), transform=None, preprocessing=1)
+
+
 def write_format_1_cache(parent, manifest, **options):
     """Write a format 1 cache for the `extract` options, with random features."""
-    recipe = make_recipe(format_1=True, **options)
+    recipe = make_format_1_recipe(**options)
     directory = CacheDirectory.from_recipe(parent, manifest.name, recipe)
     fingerprints = {clip.path: hash_file(clip.path) for clip in manifest.clips}
     directory.write_contents(recipe, manifest, fingerprints)

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import vidrift
+from tests.synthetic import make_format_1_recipe
 from vidrift.extraction import make_recipe
 
 FORMAT_DIRECTORIES = sorted((Path(__file__).parent / "stored").glob("format-*"))
@@ -39,7 +40,8 @@ def test_stored_cache_loads_all_clips_and_supports_training(stored_data):
 
 def test_recipe_digest_matches_the_stored_cache_name(stored_data):
     directory, expected = stored_data
-    recipe = make_recipe(**expected["options"], format_1=read_cache_format(directory) == 1)
+    make = make_format_1_recipe if read_cache_format(directory) == 1 else make_recipe
+    recipe = make(**expected["options"])
     assert vidrift.open_cache(directory / "features").path.name.endswith(recipe.digest)
 
 

@@ -50,6 +50,14 @@ MODELS = {
         "VivitModel", {**LAYERS, "image_size": SIZE, "num_frames": 4, "tubelet_size": [2, 8, 8]},
         "VivitImageProcessor", CROPPED,
     ),
+    "vivit-video": (
+        "VivitModel", {**LAYERS, "image_size": SIZE, "num_frames": 4, "tubelet_size": [2, 8, 8]},
+        "VivitVideoProcessor", CROPPED,
+    ),
+    "mobilevit": (
+        "MobileViTModel", {"hidden_sizes": [16] * 3, "neck_hidden_sizes": [8] * 7},
+        "MobileViTImageProcessor", CROPPED,
+    ),
     "vjepa2": (
         "VJEPA2Model",
         {

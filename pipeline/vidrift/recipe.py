@@ -14,6 +14,9 @@ from vidrift.schema import get_field, get_list
 PREPROCESSING_VERSION = 2
 DEFAULT_FPS = 5.0
 DEFAULT_SEGMENT_LENGTH = 8
+# The largest int8 weight of a convolution. Without VNNI, pairs of products are summed in 16 bits,
+# which larger weights overflow, so only this value gives the same features on every processor.
+INT8_LEVELS = 63
 IMPORTED = "imported"  # the backbone of features imported from .npy files
 WEIGHTS_FILE_PREFIX = "sha256:"
 RESIZE_MODES = ("crop", "squash", "pad")
@@ -130,10 +133,11 @@ class InputTransform:
     crop_fraction: float = 0.875  # like `crop_mode`, used only with resize="crop"
     interpolation: str = "bilinear"
     crop_mode: str = "center"
+    is_bgr: bool = False  # the channels are reversed before `mean` and `std` apply
 
     def __post_init__(self) -> None:
         for mean, std in zip(self.mean, self.std, strict=True):
-            check_number("mean", mean, 0, 1)
+            check_number("mean", mean, -10, 10)
             check_number("std", std, 1e-6, 255)
         check_number("crop_fraction", self.crop_fraction, 0.1, 2)
         check_choice("interpolation", self.interpolation, INTERPOLATIONS)
@@ -141,13 +145,14 @@ class InputTransform:
 
     def to_json(self) -> dict[str, Any]:
         # 1 and 1.0 must give one digest.
-        return {
+        stored = {
             "mean": [float(value) for value in self.mean],
             "std": [float(value) for value in self.std],
             "crop_fraction": float(self.crop_fraction),
             "interpolation": self.interpolation,
             "crop_mode": self.crop_mode,
         }
+        return stored | ({"is_bgr": True} if self.is_bgr else {})
 
     @classmethod
     def from_json(cls, stored: Any) -> Self:
@@ -157,6 +162,7 @@ class InputTransform:
             crop_fraction=get_field(stored, "crop_fraction", float),
             interpolation=get_field(stored, "interpolation", str),
             crop_mode=get_field(stored, "crop_mode", str),
+            is_bgr=bool(get_field(stored, "is_bgr", bool, optional=True)),
         )
 
 
@@ -263,11 +269,15 @@ class Recipe:
     preprocessing: int = 1
     transform: InputTransform | None = None  # None in format 1, and for imported features
     reading: ReadOptions = field(default_factory=ReadOptions)
+    int8_levels: int | None = None  # None with `int8`: 127 on processors with VNNI, otherwise 63
+    second_weights: str | None = None  # the published weights of a backbone's second network
 
     def __post_init__(self) -> None:
         check_number("`size`", self.size, 32, 1024, integer=True)
         check_number("`grid`", self.grid, 1, 32, integer=True)
         check_choice("`resize`", self.resize, RESIZE_MODES)
+        if self.int8_levels is not None:
+            check_number("int8_levels", self.int8_levels, 1, 127, integer=True)
 
     def __str__(self) -> str:
         """The arguments of `extract` that select this recipe, in backticks."""
@@ -296,15 +306,11 @@ class Recipe:
     def is_equivalent(self, other: "Recipe") -> bool:
         """Return whether both recipes give the same features.
 
-        A recipe without a `transform` uses its backbone's published constants, but always with
-        crop_mode="center".
+        A recipe without `second_weights` uses those that its backbone's spec pins.
         """
-        if self.transform and other.transform:
+        if self.second_weights and other.second_weights:
             return self == other
-        transform = self.transform or other.transform
-        if transform and self.resize == "crop" and transform.crop_mode != "center":
-            return False
-        return replace(self, transform=None) == replace(other, transform=None)
+        return replace(self, second_weights=None) == replace(other, second_weights=None)
 
     def to_json(self) -> dict[str, Any]:
         """Return the stored form. It defines the digest, so it must never change."""
@@ -320,8 +326,13 @@ class Recipe:
             "int8": self.int8,
             "preprocessing": self.preprocessing,
         }
-        stored |= {"reading": reading} if (reading := self.reading.to_json()) else {}
-        return stored | ({"transform": self.transform.to_json()} if self.transform else {})
+        optional = {
+            "reading": self.reading.to_json(),
+            "transform": self.transform and self.transform.to_json(),
+            "int8_levels": self.int8_levels,
+            "second_weights": self.second_weights,
+        }
+        return stored | {key: value for key, value in optional.items() if value}
 
     @classmethod
     def from_json(cls, stored: Any) -> Self:
@@ -339,4 +350,6 @@ class Recipe:
             preprocessing=get_field(stored, "preprocessing", int),
             transform=None if transform is None else InputTransform.from_json(transform),
             reading=ReadOptions.from_json(get_field(stored, "reading", dict, optional=True) or {}),
+            int8_levels=get_field(stored, "int8_levels", int, optional=True),
+            second_weights=get_field(stored, "second_weights", str, optional=True),
         )

@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -12,9 +13,12 @@ from tests.synthetic import RECIPE, compute_cosines
 from vidrift import hardware
 from vidrift.backbones import load_backbone
 from vidrift.backbones.calibration_images import make_calibration_images
+from vidrift.backbones.optimization import fusion, onnx_runtime
 from vidrift.backbones.optimization.fusion import FusedConv
+from vidrift.backbones.optimization.int8 import Int8Conv
 from vidrift.backbones.optimization.optimizer import CPU, BackboneOptimizer
 from vidrift.backbones.optimization.workers import BackboneRunner, CudaModel
+from vidrift.extraction import make_recipe
 
 needs_onednn = pytest.mark.skipif(not hardware.has_onednn(), reason="needs an x86 processor")
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -85,10 +89,35 @@ def test_missing_private_operators_are_logged_and_preserve_the_results(
     np.testing.assert_allclose(optimizer.calibrate_int8(), ranges, atol=1e-3)
     simulated = optimizer.build_int8_model(ranges)(pixels)
     assert (simulated - int8_features).norm() < 0.6 * (features - int8_features).norm()
-    weight = torch.arange(6.0).view(3, 2)
-    assert hardware.linear(torch.eye(2), hardware.prepack_weight(weight, 2)).equal(weight.T)
-    for operator in ("_convolution_pointwise", "qconv_prepack", "_linear_pointwise"):
+    for operator in ("_convolution_pointwise", "qconv_prepack"):
         assert f".{operator}; using slower" in caplog.text
+
+
+@needs_onednn
+def test_int8_weights_are_the_same_with_and_without_vnni(monkeypatch):
+    builder = BackboneOptimizer(load_backbone(make_recipe(backbone="resnet18", size=64, int8=True)))
+    ranges = builder.calibrate_int8()
+    for has_vnni in (False, True):
+        monkeypatch.setattr(torch.cpu, "get_capabilities", lambda v=has_vnni: {"avx512_vnni": v})
+        modules = builder.build_int8_model(ranges).modules()
+        assert max(m.weight.abs().max() for m in modules if isinstance(m, Int8Conv)) == 63
+
+
+def test_a_failed_optimization_is_reported_and_running_out_of_memory_is_an_error(
+    optimizer, monkeypatch, caplog, tmp_path
+):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(onnx_runtime, "export_backbone", Mock(side_effect=KeyError("no operator")))
+    monkeypatch.setattr(fusion, "fold_batch_norms", Mock(side_effect=TypeError("no graph")))
+    assert optimizer.build_onnx_model("fp32") is None
+    features = optimizer.build_float_model(CPU, "fp32")(optimizer.probe)
+    torch.testing.assert_close(features, optimizer.expected, atol=1e-4, rtol=1e-3)
+    warnings = " ".join(r.message for r in caplog.records if r.levelname == "WARNING")
+    assert "no operator" in warnings
+    assert "no graph" in warnings
+    monkeypatch.setattr(fusion, "fold_batch_norms", Mock(side_effect=torch.OutOfMemoryError))
+    with pytest.raises(vidrift.VidriftError, match="too little free memory"):
+        optimizer.build_float_model(CPU, "fp32")
 
 
 def test_every_tensor_moves_to_the_target_device(optimizer):

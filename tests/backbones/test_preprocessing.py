@@ -78,12 +78,6 @@ def test_crop_follows_timms_input_size_and_crop_mode(monkeypatch, weights_file, 
     torch.testing.assert_close(
         prepare_input(recipe, weights_file, rgb), expected, atol=0.04, rtol=0
     )
-    format_1 = make_recipe(backbone=TINY_BACKBONE, weights=weights_file, size=160, format_1=True)
-    recipe = replace(recipe, preprocessing=format_1.preprocessing)
-    is_same = prepare_input(format_1, weights_file, rgb).equal(
-        prepare_input(recipe, weights_file, rgb)
-    )
-    assert is_same == format_1.is_equivalent(recipe) == (crop_mode == "center")
 
 
 @pytest.mark.parametrize(

@@ -5,13 +5,17 @@ import numpy as np
 import pytest
 import timm
 import torch
+import transformers as hf
 from PIL import Image
+from tokenizers import Tokenizer
+from tokenizers.models import Unigram
 from torch.nn import functional as F
 
 import vidrift
 from tests.synthetic import compute_cosines, write_noise_video
-from tests.tiny_models import SIZE, save_tiny_model
+from tests.tiny_models import CROPPED, SIZE, SQUASHED, save_tiny_model
 from vidrift.backbones import hub, load_backbone
+from vidrift.backbones.text_encoder import embed_texts
 from vidrift.errors import VidriftError
 from vidrift.extraction import make_recipe
 from vidrift.recipe import Recipe
@@ -72,6 +76,64 @@ def test_video_steps_are_the_tokens_of_each_tubelet(name, tmp_path):
     assert_close(steps[:, :24], tokens.mean(1))
     if name in ("vivit", "timesformer"):
         assert F.cosine_similarity(steps[:, 24:], hidden[:1]).min() > 0.999
+
+
+@pytest.mark.parametrize(
+    ("name", "processor"),
+    [
+        ("vivit-video", None),
+        ("mobilevit", None),
+        ("vit", hf.LevitImageProcessor(**CROPPED | {"size": {"shortest_edge": SIZE}})),
+        ("vit", hf.EfficientNetImageProcessor(**SQUASHED, rescale_offset=True)),
+    ],
+    ids=["vivit", "mobilevit", "levit", "efficientnet"],
+)
+def test_input_pixels_equal_those_of_a_processor_with_undeclared_steps(name, processor, tmp_path):
+    reference, _, default_processor = save_tiny_model(name, tmp_path)
+    processor = processor or default_processor
+    processor.save_pretrained(tmp_path)
+    recipe = make_recipe(backbone=reference, resize="crop")
+    backbone = load_backbone(Recipe.from_json(json.loads(json.dumps(recipe.to_json()))))
+    frames = make_frames(1)
+    inputs = processor([frames] if backbone.takes_segments else frames, return_tensors="pt")
+    expected = inputs["pixel_values"].reshape(3, SIZE, SIZE).movedim(0, -1)
+    actual = backbone.normalize_pixels(torch.from_numpy(frame_picture(frames[0], backbone.framing)))
+    assert (actual - expected).abs().mean() < 0.02 * expected.std()
+
+
+def test_a_processor_or_a_forward_pass_that_is_not_reproduced_is_refused(tmp_path, monkeypatch):
+    name = save_tiny_model("vit", tmp_path / "vit")[0]
+    hf.ViTImageProcessor(size={"height": 64, "width": SIZE}).save_pretrained(tmp_path / "vit")
+    with pytest.raises(VidriftError, match="does not reproduce the processor"):
+        make_recipe(backbone=name)
+
+    def get_image_features(model, pixel_values):
+        return model.vision_model(pixel_values=pixel_values.flip(-1))
+
+    recipe = make_recipe(backbone=save_tiny_model("siglip", tmp_path / "siglip")[0])
+    monkeypatch.setattr(hf.SiglipModel, "get_image_features", get_image_features)
+    with pytest.raises(VidriftError, match="does not reproduce the forward pass"):
+        load_backbone(recipe)
+
+
+def test_vjepa2_refuses_a_size_that_its_token_positions_do_not_fit(tmp_path):
+    for name in ("vjepa2", save_tiny_model("vjepa2", tmp_path)[0]):
+        with pytest.raises(VidriftError, match=r"requires `size=\d+`, not 64"):
+            make_recipe(backbone=name, size=64)
+
+
+def test_text_needs_tokenizer_files_but_not_sentencepiece(tmp_path):
+    name = save_tiny_model("siglip", tmp_path)[0]
+    for file in ("vocab.json", "merges.txt", "tokenizer_config.json"):
+        (tmp_path / file).unlink()
+    with pytest.raises(VidriftError, match="no tokenizer files"):
+        embed_texts(make_recipe(backbone=name), ["dog", "cat"])
+    pieces = [(piece, -1.0) for piece in ["<pad>", "</s>", "<unk>", *"acdgot"]]
+    Tokenizer(Unigram(pieces, 2)).save(str(tmp_path / "tokenizer.json"))
+    config = {"tokenizer_class": "SiglipTokenizer", "pad_token": "</s>"}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
+    dog, cat = embed_texts(make_recipe(backbone=name), ["dog", "cat"])
+    assert np.linalg.norm(dog - cat) > 0.01
 
 
 def test_recipe_stores_the_revision_and_the_processor_constants(tmp_path):

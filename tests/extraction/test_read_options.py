@@ -91,25 +91,6 @@ def test_intervals_of_a_late_video_stream_are_on_the_player_s_time_base(sampling
     assert set(cache.times("videos/late.mp4@0-1")) == {2}
 
 
-@pytest.mark.parametrize("kind", ["late", "thermal", "series"])
-def test_format_1_cache_is_not_extended_with_sources_that_it_misread(kind):
-    write_noise_video(Path("videos/a/ordinary.mp4"), seed=1)
-    stored = write_format_1_cache("features", vidrift.read_manifest("videos"), **FAST)
-    write_noise_video(Path("videos/a/added.mp4"), seed=2)
-    extended = run_extract("videos")
-    assert (extended.path, extended.extraction.extracted) == (stored.path, 1)
-    if kind == "late":
-        write_late_video("videos/b/late.mp4")
-    else:
-        write_images("videos/b/take/{}.png", IMAGES.astype("u2") if kind == "thermal" else IMAGES)
-        write_images("videos/b/take/{}_mask.png", IMAGES if kind == "series" else [])
-    cache = run_extract("videos")
-    assert (cache.recipe.preprocessing, cache.recipe.resize) == (2, "crop")
-    assert cache.extraction.extracted == 3
-    assert list(vidrift.open_cache(stored.path)) == list(extended)
-    assert run_extract("videos").path == cache.path
-
-
 def test_format_1_run_decodes_a_late_video_again_instead_of_using_its_cached_times(tmp_path):
     write_late_video("videos/late.mp4")
     stored = write_format_1_cache("features", vidrift.read_manifest("videos"), **FAST)

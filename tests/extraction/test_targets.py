@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,9 +16,11 @@ import vidrift
 from tests.synthetic import assert_same_features, write_format_1_cache, write_noise_video
 from vidrift import VidriftError
 from vidrift.backbones.weights import write_weights
-from vidrift.cache import maintenance
+from vidrift.cache import CacheDirectory, maintenance
+from vidrift.cache.source import SourceOptions
 from vidrift.cli import app
-from vidrift.extraction import cache_populator
+from vidrift.extraction import cache_populator, make_recipe
+from vidrift.extraction.targets import TargetResolver
 from vidrift.video import write_video
 
 pytestmark = pytest.mark.usefixtures("mock_backbone")
@@ -194,46 +197,50 @@ def test_a_video_replaced_during_extraction_is_not_stored(monkeypatch, is_restor
     )
 
 
-@pytest.mark.parametrize(
-    ("source", "options", "shard"),
-    [
-        ("videos", {}, None),
-        ("videos", FAST, None),
-        ("videos", {"backbone": "test_resnet"}, None),
-        ("videos/a/p1.mp4", FAST, None),
-        ("videos/a/p1.mp4", FAST, "0/1"),
-    ],
-)
-def test_the_same_command_continues_a_cache_of_format_1(source, options, shard):
-    write_source("videos")
-    stored = write_format_1_cache("features", vidrift.read_manifest(source), **options)
-    write_format_1_cache("features", stored.manifest, backbone="vgg16")
-    cache = run_extract(source, shard=shard, **options)
-    assert (cache.path, cache.extraction.reused) == (stored.path, len(stored))
-    assert (cache.recipe.resize, cache.recipe.size) == ("crop", options.get("size", 224))
-    assert json.loads((cache.path / "cache.json").read_text())["format"] == 1
+def test_a_preset_means_one_recipe_whatever_the_directory_contains():
+    manifest = vidrift.read_manifest(write_source("videos"))
+    write_format_1_cache("features", manifest, backbone="dinov2-small", size=140)
+    write_format_1_cache("features", manifest, **FAST)
+    for options in ({"preset": "balanced"}, FAST):
+        resolver = TargetResolver(
+            "videos", "features", make_recipe(**options), True, "auto", None, False
+        )
+        assert resolver.resolve(SourceOptions(), None)[2].recipe == make_recipe(**options)
 
 
-def test_reset_switches_from_a_format_1_cache_to_one_of_full_frames():
+def test_the_options_of_a_format_1_cache_start_a_new_cache_and_leave_it_intact(caplog):
     stored = write_format_1_cache("features", vidrift.read_manifest(write_source("videos")), **FAST)
-    assert run_extract("videos").path == stored.path
-    # A new source gets the current preprocessing version, so it copies no format-1 features.
-    assert run_extract("videos/a", resize="crop", **FAST).extraction.extracted == 2
-    cache = run_extract("videos", reset=True, **FAST)
-    assert (cache.recipe.resize, cache.extraction.extracted) == ("squash", 3)
-    assert json.loads((cache.path / "cache.json").read_text())["format"] == 2
-    assert run_extract("videos", **FAST).path == cache.path
+    cache = run_extract("videos")
+    assert (cache.recipe, cache.extraction.extracted) == (make_recipe(resize="crop", **FAST), 3)
+    assert "Starting a new cache" in caplog.text
+    assert_same_features(vidrift.open_cache(stored.path), stored)
+    assert run_extract("videos").extraction.reused == 3
 
 
-def test_sources_that_shared_a_cache_of_format_1_both_keep_their_features():
+@pytest.mark.parametrize(
+    ("options", "field", "is_extended"),
+    [({"int8": True}, "int8_levels", False), ({"preset": "balanced"}, "second_weights", True)],
+)
+def test_a_cache_without_a_recipe_field_is_extended_only_if_its_value_is_known(
+    options, field, is_extended
+):
+    requested = make_recipe(**options)
+    assert field in requested.to_json()
+    recipe = replace(requested, **{field: None})
+    stored = CacheDirectory.from_recipe("features", "videos", recipe)
+    stored.write_contents(recipe, vidrift.read_manifest(write_source("videos")), {})
+    resolver = TargetResolver("videos", "features", make_recipe(), False, "auto", None, False)
+    directory, _, record, _ = resolver.resolve(SourceOptions(), None)
+    assert (directory == stored) == is_extended
+    assert record.recipe == (recipe if is_extended else requested)
+
+
+def test_prune_keeps_the_features_of_another_source_in_a_format_1_cache():
     for site, seed in (("siteA/videos", 0), ("siteB/videos", 10)):
         manifest = vidrift.read_manifest(write_source(site, seed))
         shared = write_format_1_cache("features", manifest, **FAST)
     assert run_prune(shared) == 0
-    first = run_extract("siteA/videos", **FAST)
-    assert (first.extraction.reused, first.path != shared.path) == (3, True)
     assert run_prune(shared, "--all") == 3
-    assert len(vidrift.open_cache(first.path)) == len(vidrift.open_cache(shared.path)) == 3
 
 
 def test_the_groups_of_a_cache_of_format_1_are_never_dropped_silently():
@@ -245,12 +252,9 @@ def test_the_groups_of_a_cache_of_format_1_are_never_dropped_silently():
         run_extract("videos")
 
 
-@pytest.mark.parametrize("has_source_file", [False, True])
 @pytest.mark.parametrize("name", ["cache.json", "manifest.json", "memo/videos.json"])
-def test_extract_repairs_json_with_an_invalid_schema(name, has_source_file):
-    stored = write_format_1_cache("features", vidrift.read_manifest(write_source("videos")), **FAST)
-    if has_source_file:
-        run_extract("videos", **FAST)
+def test_extract_repairs_json_with_an_invalid_schema(name):
+    stored = run_extract(write_source("videos"), **FAST)
     (stored.path / name).parent.mkdir(exist_ok=True)
     (stored.path / name).write_text(json.dumps(dict.fromkeys(stored.fingerprints, 1)))
     assert run_extract("videos", **FAST).path == stored.path

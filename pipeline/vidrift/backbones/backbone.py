@@ -39,7 +39,7 @@ class Backbone(nn.Module):
             transform.crop_fraction,
             transform.interpolation,
             transform.crop_mode,
-            border_color=tuple(round(255 * value) for value in transform.mean),
+            border_color=tuple(round(255 * min(max(value, 0), 1)) for value in transform.mean),
             preprocessing=recipe.preprocessing,
         )
 
@@ -59,6 +59,8 @@ class Backbone(nn.Module):
     def normalize_pixels(self, pixels: Tensor) -> Tensor:
         # Operates on flattened rows, because torch does not vectorize an axis of length 3.
         width = pixels.shape[-2]
+        if self.transform.is_bgr:
+            pixels = pixels.flip(-1)
         rows = pixels.flatten(-2).to(self.mean.dtype, copy=True)
         rows.sub_(self.mean.repeat(width)).div_(self.std.repeat(width))
         return rows.unflatten(-1, (width, 3))

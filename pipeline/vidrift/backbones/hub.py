@@ -3,24 +3,42 @@
 Only configurations, vocabularies and weights are downloaded, never code.
 """
 
+import fnmatch
 import hashlib
 import json
+import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from vidrift.backbones.weights import hash_weights
-from vidrift.errors import VidriftError
+from vidrift.errors import VidriftError, format_list
+from vidrift.files import read_json
+from vidrift.schema import get_field, locate_errors
 
 CONFIG_FILES = ("config.json", "*processor_config.json")
 TOKENIZER_FILES = (
     "tokenizer*.json", "special_tokens_map.json", "vocab.json", "merges.txt", "*.model",
 )  # fmt: skip
+VOCABULARY_FILES = ("tokenizer.json", "vocab.json", "*.model")  # a tokenizer has one of them
+TEXT_MODEL_TYPES = ("clip", "siglip", "xclip")  # their text and image embeddings are comparable
 # In order of preference. transformers and timm read the second kind with `weights_only=True`.
 WEIGHTS_FILES = ("model*.safetensors*", "pytorch_model*.bin*")
 REPOSITORY_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@([\w./-]+))?")
+MAX_TIMEOUT_SECONDS = 86_400  # the HTTP library raises OverflowError above 24 days
+REMEDY = "Delete it, so that it is downloaded again."
+
+
+def configure_hub_client() -> None:
+    """Disable the hub client's telemetry, and cap the timeouts that its environment sets."""
+    from huggingface_hub import constants
+
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # its native downloader reads the environment
+    constants.HF_HUB_DISABLE_TELEMETRY = True
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, MAX_TIMEOUT_SECONDS)
+    constants.HF_HUB_DOWNLOAD_TIMEOUT = min(constants.HF_HUB_DOWNLOAD_TIMEOUT, MAX_TIMEOUT_SECONDS)
 
 
 class Repository(NamedTuple):
@@ -43,7 +61,7 @@ class Repository(NamedTuple):
         from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
         name, revision = match.groups()
-        with _translate_hub_errors(name):
+        with _access_hub(name):
             path = try_to_load_from_cache(name, "config.json", revision=revision)
             if not isinstance(path, str):
                 path = hf_hub_download(name, "config.json", revision=revision)
@@ -60,7 +78,13 @@ class Repository(NamedTuple):
 
     def download_config(self) -> Path:
         """Return a directory with the model's and the processor's configuration."""
-        return Path(self.name) if Path(self.name).is_absolute() else self._download(CONFIG_FILES)
+        if Path(self.name).is_absolute():
+            return Path(self.name)
+        directory = self._find_snapshot()
+        if directory and all(any(directory.glob(pattern)) for pattern in CONFIG_FILES):
+            return directory
+        with _access_hub(self.name):
+            return self._download(CONFIG_FILES)
 
     def download_model(self) -> Path:
         """Return a directory that also has the weights and the tokenizer."""
@@ -71,24 +95,57 @@ class Repository(NamedTuple):
                     "Restore it, or extract again with this `backbone`."
                 )
             return directory
-        for pattern in WEIGHTS_FILES:
-            directory = self._download([pattern], [*CONFIG_FILES, *TOKENIZER_FILES])
-            if any(directory.glob(pattern)):
-                return directory
+        snapshot = self._find_snapshot()
+        missing = _list_missing_files(snapshot) if snapshot else ["the weights"]
+        if snapshot and not missing:
+            return snapshot
+        from huggingface_hub import list_repo_files
+
+        with _access_hub(f"{format_list(missing, 3)} of {self.name}"):
+            # Unlike a download, this raises without a connection even if a snapshot exists.
+            names = list_repo_files(self.name, revision=self.revision)
+            for pattern in WEIGHTS_FILES:
+                if fnmatch.filter(names, pattern):
+                    return self._download([pattern, *CONFIG_FILES, *TOKENIZER_FILES])
         raise VidriftError(f"{self.name} has no PyTorch weights. Choose another `backbone`.")
 
-    def _download(self, required: Sequence[str], optional: Sequence[str] = ()) -> Path:
-        from huggingface_hub import snapshot_download
-        from huggingface_hub.errors import LocalEntryNotFoundError
+    def _find_snapshot(self) -> Path | None:
+        """Return the directory of the files that are already downloaded, without a request."""
+        from huggingface_hub import try_to_load_from_cache
 
-        options: Any = {"revision": self.revision, "allow_patterns": [*required, *optional]}
-        with _translate_hub_errors(self.name):
-            # Files that are present need neither the network nor a progress bar.
-            with suppress(LocalEntryNotFoundError):
-                directory = Path(snapshot_download(self.name, local_files_only=True, **options))
-                if all(any(directory.glob(pattern)) for pattern in required):
-                    return directory
-            return Path(snapshot_download(self.name, **options))
+        path = try_to_load_from_cache(self.name, "config.json", revision=self.revision)
+        return Path(path).parent if isinstance(path, str) else None
+
+    def _download(self, patterns: Sequence[str]) -> Path:
+        from huggingface_hub import snapshot_download
+
+        return Path(
+            snapshot_download(self.name, revision=self.revision, allow_patterns=[*patterns])
+        )
+
+
+def has_tokenizer(directory: Path) -> bool:
+    return any(any(directory.glob(pattern)) for pattern in VOCABULARY_FILES)
+
+
+def _list_missing_files(directory: Path) -> list[str]:
+    """Return what a snapshot lacks, as after an interrupted download or another program's."""
+    weights = (list(directory.glob(pattern)) for pattern in WEIGHTS_FILES)
+    paths = next(filter(None, weights), [])
+    indexes = [path for path in paths if path.name.endswith(".index.json")]
+    missing = []
+    for index in indexes:
+        stored = read_json(index, REMEDY)
+        with locate_errors(index, REMEDY):
+            shards = set(map(str, get_field(stored, "weight_map", dict).values()))
+        missing += sorted(shards - {path.name for path in paths})
+    if not indexes and all("-of-" in path.name for path in paths):
+        missing.append("the weights")
+    config = read_json(directory / "config.json", REMEDY)
+    has_text_encoder = isinstance(config, dict) and config.get("model_type") in TEXT_MODEL_TYPES
+    if has_text_encoder and not has_tokenizer(directory):
+        missing.append("the tokenizer")
+    return missing
 
 
 def _hash_directory(directory: Path) -> str:
@@ -107,7 +164,9 @@ def get_first_line(error: Exception) -> str:
 
 
 @contextmanager
-def _translate_hub_errors(name: str) -> Iterator[None]:
+def _access_hub(name: str) -> Iterator[None]:
+    """Configure the hub client, and raise its errors as VidriftError."""
+    configure_hub_client()
     try:
         yield
     except Exception as error:  # the hub client and its HTTP library raise different types

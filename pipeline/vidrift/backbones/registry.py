@@ -56,7 +56,10 @@ BUILTIN_SPECS = {
     "swin3d_s": KINETICS._replace(segment_length=32),
     "swin3d_b": KINETICS._replace(segment_length=32),
     "xclip": XCLIP_SPEC,
-    "xclip-dinov2": XCLIP_SPEC._replace(loader="xclip_dinov2:load_trunk"),
+    "xclip-dinov2": XCLIP_SPEC._replace(
+        loader="xclip_dinov2:load_trunk",
+        second_weights="vit_small_patch14_dinov2.lvd142m@4610ca143709d58a633b6397a74412c2c3842454",
+    ),
     "vjepa2": BackboneSpec(
         TRANSFORMERS,
         "facebook/vjepa2-vitl-fpc64-256@b3c1679b7c34d3255ef3547f27c7b226aefab26f",
@@ -66,6 +69,7 @@ BUILTIN_SPECS = {
         transform=VJEPA2,
         frames_per_step=2,
         fps=4,
+        has_fixed_size=True,
     ),
     "siglip2": BackboneSpec(
         TRANSFORMERS,

@@ -20,6 +20,9 @@ class BackboneSpec(NamedTuple):
     fps: float | None = None  # the default of such a trunk
     has_text_encoder: bool = False  # if so, the last channels of a step are comparable with text
     build_module: Callable[[], Any] | None = None  # set for a custom backbone
+    second_weights: str | None = None  # "NAME@REVISION" of a second network, from timm
+    has_fixed_size: bool = False  # another size runs, but with wrong token positions
+    processor_error: float = 0.0  # between `transform` and the model's processor, in 8-bit levels
 
     @property
     def format_1_transform(self) -> InputTransform:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from vidrift.backbones.hub import Repository
+from vidrift.backbones.hub import Repository, has_tokenizer
 from vidrift.backbones.registry import BUILTIN_SPECS, find_backbone
 from vidrift.errors import VidriftError
 from vidrift.recipe import WEIGHTS_FILE_PREFIX, Recipe
@@ -52,16 +52,25 @@ def embed_texts(recipe: Recipe, texts: Sequence[str]) -> np.ndarray:
 
 class _TextEncoder:
     def __init__(self, repository: Repository) -> None:
-        from transformers import AutoTokenizer
+        from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
         from vidrift.backbones.transformers_models import load_model, translate_loading_errors
 
+        directory = repository.download_model()
+        if not has_tokenizer(directory):  # transformers would build one without a vocabulary
+            raise VidriftError(
+                f"{repository.name} has no tokenizer files, so it cannot embed text. Save its "
+                "tokenizer with the model, or choose another `backbone`."
+            )
         self.model = load_model(repository)
         del self.model.vision_model
         with translate_loading_errors(repository):
-            self.tokenizer: Any = AutoTokenizer.from_pretrained(
-                repository.download_model(), trust_remote_code=False
-            )
+            try:
+                self.tokenizer: Any = AutoTokenizer.from_pretrained(
+                    directory, trust_remote_code=False
+                )
+            except ImportError:  # SiglipTokenizer needs sentencepiece, but tokenizer.json does not
+                self.tokenizer = PreTrainedTokenizerFast.from_pretrained(directory)
 
     def embed_prompts(self, prompts: list[str]) -> np.ndarray:
         import torch

@@ -6,16 +6,18 @@ from pathlib import Path
 from typing import Any
 
 import timm
-from huggingface_hub import try_to_load_from_cache
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from timm.layers import resample_abs_pos_embed
 from torch import Tensor, nn
 
-from vidrift.backbones.hub import Repository, get_first_line
+from vidrift.backbones.hub import REMEDY, Repository, configure_hub_client, get_first_line
 from vidrift.backbones.spec import BackboneSpec
 from vidrift.backbones.weights import load_state, read_weights
 from vidrift.errors import VidriftError, check_choice, format_suggestion
 from vidrift.files import read_json
 from vidrift.recipe import InputTransform, Recipe
+
+WEIGHTS_NAME = "model.safetensors"
 
 
 class TimmTrunk(nn.Module):
@@ -58,7 +60,7 @@ def find_hub_spec(repository: Repository) -> BackboneSpec:
 
 def _read_hub_config(repository: Repository) -> Any:
     path = repository.download_config() / "config.json"
-    stored = read_json(path, "Delete it, so that it is downloaded again.")
+    stored = read_json(path, REMEDY)
     if not isinstance(stored, dict) or "architecture" not in stored:
         name = f"hf:{repository.name}"
         raise VidriftError(f"{repository.name} is not a timm model. Try `backbone={name!r}`.")
@@ -79,19 +81,29 @@ def _make_spec(config: Any, weights: str | None) -> BackboneSpec:
 
 
 def create_model(name: str, pretrained: bool, size: int = 224) -> Any:
-    """Return a timm model without its classifier. `name` may be "ORG/NAME@REVISION"."""
-    if "@" in name:
-        config = _read_hub_config(repository := Repository.parse(name))
-        config.hf_hub_id, source = None, f"local-dir:{repository.download_model()}"
+    """Return a timm model without its classifier.
+
+    `name` is "ARCHITECTURE.TAG", "ARCHITECTURE.TAG@REVISION" or "ORG/NAME@REVISION".
+    """
+    configure_hub_client()
+    source, _, revision = name.partition("@")
+    if "/" in name or "\\" in name:
+        repository = Repository.parse(name)
+        config = _read_hub_config(repository)
+        config.hf_hub_id = None
+        source = f"local-dir:{repository.download_model()}"
     else:
-        config, source = timm.get_pretrained_cfg(name), name
+        config = timm.get_pretrained_cfg(source)
     options: dict[str, Any] = {"img_size": size} if config and config.fixed_input_size else {}
-    if pretrained and config and config.hf_hub_id:
-        # Downloaded weights are loaded without a network request.
-        local_path = try_to_load_from_cache(config.hf_hub_id, "model.safetensors")
-        if isinstance(local_path, str):
-            options["pretrained_cfg_overlay"] = {"file": local_path, "custom_load": False}
     try:
+        if pretrained and config and config.hf_hub_id:
+            # Weights that are already downloaded are loaded without a network request.
+            if revision:
+                path: Any = hf_hub_download(config.hf_hub_id, WEIGHTS_NAME, revision=revision)
+            else:
+                path = try_to_load_from_cache(config.hf_hub_id, WEIGHTS_NAME)
+            if isinstance(path, str):
+                options["pretrained_cfg_overlay"] = {"file": path, "custom_load": False}
         return timm.create_model(source, pretrained=pretrained, num_classes=0, **options)
     except Exception as error:  # the hub client, its HTTP library and timm raise different types
         cause = get_first_line(error)

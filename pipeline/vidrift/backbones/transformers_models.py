@@ -1,28 +1,29 @@
 """Loads image and video encoders from transformers, with their processors' constants."""
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import torch
-from PIL import Image
 from torch import nn
+from torch.nn import functional as F
 from transformers import MODEL_MAPPING, AutoConfig, AutoImageProcessor, AutoVideoProcessor
 from transformers.utils import logging as transformers_logging
 
-from vidrift.backbones.hub import Repository, get_first_line
+from vidrift.backbones.hub import TEXT_MODEL_TYPES, Repository, get_first_line
+from vidrift.backbones.processors import measure_processor
 from vidrift.backbones.spec import BackboneSpec
 from vidrift.backbones.transformers_trunks import VIDEO_TRUNKS, ImageTrunk
 from vidrift.backbones.weights import load_state, read_weights
 from vidrift.errors import VidriftError, format_list
-from vidrift.recipe import WEIGHTS_FILE_PREFIX, InputTransform, Recipe
+from vidrift.recipe import WEIGHTS_FILE_PREFIX, Recipe, Sampling
 
-TEXT_MODEL_TYPES = ("clip", "siglip", "xclip")  # their text and image embeddings are comparable
 # A checkpoint of a classifier lacks these tensors, and the trunks do not need them.
 OPTIONAL_TENSORS = ("pooler.", "mask_token", "num_batches_tracked")
+MAX_FORWARD_ERROR = 1e-3  # between unit vectors
 VIDEO_FPS = 4.0
 VJEPA2_SEGMENT_LENGTH = 16  # as in its pre-training; it accepts any even length
 
@@ -33,13 +34,19 @@ def find_spec(repository: Repository) -> BackboneSpec:
     directory = repository.download_config()
     config = _read_config(repository, directory)
     vision_config = getattr(config, "vision_config", config)
-    size, transform = _read_processor(repository, directory)
+    has_video_processor = (directory / "video_preprocessor_config.json").exists()
+    loader: Any = AutoVideoProcessor if has_video_processor else AutoImageProcessor
+    with translate_loading_errors(repository):
+        processor = loader.from_pretrained(directory, trust_remote_code=False)
+        size, transform, error = measure_processor(processor, has_video_processor)
     spec = BackboneSpec(
         "transformers_models:load_trunk",
         str(repository),
         size=size,
         transform=transform,
         has_text_encoder=config.model_type in TEXT_MODEL_TYPES,
+        has_fixed_size=config.model_type == "vjepa2",
+        processor_error=error,
     )
     if config.model_type not in VIDEO_TRUNKS:
         return spec
@@ -71,7 +78,8 @@ def load_pretrained_trunk(spec: BackboneSpec, recipe: Recipe) -> nn.Module:
             f"not {length}. Use `fps` to change the time that a segment spans."
         )
     trunk = VIDEO_TRUNKS.get(model_type, ImageTrunk)(model, recipe, spec).eval()
-    if recipe.backbone.startswith("hf:"):
+    _check_forward_pass(model, recipe, spec)
+    if recipe.backbone.startswith("hf:") and (recipe.size != spec.size or recipe.grid > 1):
         _check_trunk(trunk, recipe, spec)
     return trunk
 
@@ -137,32 +145,28 @@ def _read_config(repository: Repository, directory: Path) -> Any:
     return config
 
 
-def _read_processor(repository: Repository, directory: Path) -> tuple[int, InputTransform]:
-    """Return the input size and the constants that reproduce the repository's processor."""
-    has_video_processor = (directory / "video_preprocessor_config.json").exists()
-    loader: Any = AutoVideoProcessor if has_video_processor else AutoImageProcessor
-    with translate_loading_errors(repository):
-        options = loader.from_pretrained(directory, trust_remote_code=False).to_dict()
-        resized = dict(options["size"])
-        edge = resized.get("shortest_edge") or resized["height"]
-        size = dict(options["crop_size"])["height"] if options.get("do_center_crop") else edge
-        if options.get("crop_pct") and size < 384:  # ConvNeXT's processor
-            edge = int(size / options["crop_pct"])
-        # The processor computes (pixel * scale - offset - mean) / std for pixels in 0..1.
-        scale = 255 * (options["rescale_factor"] if options.get("do_rescale") else 1)
-        offset = float(bool(options.get("offset")))
-        is_normalized = options.get("do_normalize")
-        means = options["image_mean"] if is_normalized else (0, 0, 0)
-        stds = options["image_std"] if is_normalized else (1, 1, 1)
-        crop_fraction = size / edge
-        if math.floor(size / crop_fraction) < edge:  # as `frame_picture` inverts it
-            crop_fraction = math.nextafter(crop_fraction, 0)
-        return size, InputTransform(
-            mean=tuple(round((mean + offset) / scale, 8) for mean in means),
-            std=tuple(round(std / scale, 8) for std in stds),
-            crop_fraction=crop_fraction,
-            interpolation=Image.Resampling(options["resample"]).name.lower(),
-            crop_mode="center-floor" if resized.get("shortest_edge") else "squash",
+@torch.no_grad()
+def _check_forward_pass(model: Any, recipe: Recipe, spec: BackboneSpec) -> None:
+    """Compare the trunk with the model's own forward pass, on the smallest input of its size."""
+    model_type = model.config.model_type
+    length = (spec.frames_per_step or 1) if model_type == "vjepa2" else spec.segment_length
+    probe_recipe = replace(recipe, size=spec.size, grid=1, sampling=Sampling(length=length))
+    frame_axis = (length,) if spec.takes_segments else ()
+    generator = torch.Generator().manual_seed(0)
+    pixels = torch.randn(1, 3, *frame_axis, spec.size, spec.size, generator=generator)
+    try:
+        trunk = VIDEO_TRUNKS.get(model_type, ImageTrunk)(model, probe_recipe, spec).eval()
+        actual, expected = map(F.normalize, trunk.compute_both_embeddings(model, pixels))
+        error = float((actual - expected).norm())
+    except (AttributeError, TypeError, ValueError, RuntimeError) as cause:
+        raise VidriftError(
+            f"`backbone={recipe.backbone!r}` cannot encode frames: {get_first_line(cause)} Choose "
+            "an image or video encoder."
+        ) from cause
+    if not error <= MAX_FORWARD_ERROR:
+        raise VidriftError(
+            f"vidrift does not reproduce the forward pass of `backbone={recipe.backbone!r}`: the "
+            f"features differ by {error:.1%}. Register the model as a custom backbone."
         )
 
 

@@ -2,6 +2,8 @@
 
 Every trunk takes normalized pixels and returns one tensor. If the model has a text encoder, the
 last channels are the embedding that is comparable with text. Text encoders are not retained.
+`compute_both_embeddings` returns one (batch, C) embedding by the trunk and by the model's own
+forward pass, for a trunk without a grid.
 """
 
 import inspect
@@ -32,6 +34,8 @@ def normalize_magnitude(features: Tensor) -> Tensor:
 
 
 class _Trunk(nn.Module):
+    is_traceable = False
+
     def __init__(self, encoder: Any, recipe: Recipe, spec: BackboneSpec) -> None:
         super().__init__()
         self.encoder, self.keeps_grid = encoder, recipe.grid > 1
@@ -54,18 +58,27 @@ class ImageTrunk(_Trunk):
         self.has_text_encoder = spec.has_text_encoder
 
     def forward(self, pixels: Tensor) -> Tensor:
-        output = self.encoder(pixel_values=pixels, **self.options)
-        hidden, pooled = output.last_hidden_state, getattr(output, "pooler_output", None)
+        features, pooled = self._split_output(self.encoder(pixel_values=pixels, **self.options))
+        embedding = self.projection(pooled)
+        if not self.keeps_grid:
+            return embedding
+        return _append_embedding(features, embedding) if self.has_text_encoder else features
+
+    def compute_both_embeddings(self, model: Any, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        output = getattr(model, "get_image_features", model)(pixel_values=pixels)
+        return self(pixels), self._split_output(output)[1]
+
+    def _split_output(self, output: Any) -> tuple[Tensor, Tensor]:
+        """Return the feature map (batch, C, h, w) and the pooled output (batch, C)."""
+        hidden = output.last_hidden_state
+        pooled = getattr(output, "pooler_output", None)
         # A hierarchical model merges patches, so it has fewer tokens than its patch size implies.
         side = min(self.side, math.isqrt(hidden.shape[1]))
         features = hidden if hidden.ndim == 4 else _to_feature_map(hidden, side)
         if pooled is None:
             has_class_token = hidden.ndim == 3 and hidden.shape[1] > side * side
             pooled = hidden[:, 0] if has_class_token else features.mean((2, 3))
-        embedding = self.projection(pooled.flatten(1))
-        if not self.keeps_grid:
-            return embedding
-        return _append_embedding(features, embedding) if self.has_text_encoder else features
+        return features, pooled.flatten(1)
 
 
 class XClipTrunk(_Trunk):
@@ -92,6 +105,10 @@ class XClipTrunk(_Trunk):
         tokens = _to_feature_map(self.encoder.post_layernorm(output.last_hidden_state), self.side)
         return _append_embedding(tokens.unflatten(0, frame_axes).transpose(1, 2), embeddings)
 
+    def compute_both_embeddings(self, model: Any, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        expected = model.get_video_features(pixel_values=pixels.transpose(1, 2)).pooler_output
+        return self(pixels)[:, : expected.shape[1], 0, 0, 0], expected
+
 
 class VideoTrunk(_Trunk):
     """(batch, 3, frames, size, size) -> the tokens of each tubelet, (batch, C, T, h, w).
@@ -117,6 +134,12 @@ class VideoTrunk(_Trunk):
             features = features.mean((3, 4), keepdim=True)
         has_class_token = hidden.shape[1] > token_count
         return _append_embedding(features, hidden[:, 0]) if has_class_token else features
+
+    def compute_both_embeddings(self, model: Any, pixels: Tensor) -> tuple[Tensor, Tensor]:
+        hidden = model(pixels.transpose(1, 2)).last_hidden_state
+        class_token_count = int(model.config.model_type in ("vivit", "timesformer"))
+        expected = hidden[:, class_token_count:].mean(1)
+        return self(pixels)[:, : expected.shape[1]].mean((2, 3, 4)), expected
 
 
 VIDEO_TRUNKS: dict[str, type[XClipTrunk | VideoTrunk]] = {

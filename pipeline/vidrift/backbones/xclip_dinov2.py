@@ -13,13 +13,14 @@ from vidrift.backbones.transformers_trunks import normalize_magnitude
 from vidrift.backbones.weights import load_state, read_weights
 from vidrift.recipe import Recipe
 
-DINOV2_WEIGHTS = "vit_small_patch14_dinov2.lvd142m"  # it has X-CLIP's normalization constants
 XCLIP_PATCH_SIZE, DINOV2_PATCH_SIZE = 32, 14
 EXTRA_PATCHES_PER_SIDE = 2  # DINOv2 then costs about 40% of X-CLIP
 
 
 class JoinedTrunk(nn.Module):
     """(batch, 3, T, size, size) -> (batch, DINOv2's channels + X-CLIP's, T, h, w)."""
+
+    is_traceable = False
 
     def __init__(self, video_trunk: nn.Module, image_trunk: nn.Module, image_size: int) -> None:
         super().__init__()
@@ -40,7 +41,9 @@ class JoinedTrunk(nn.Module):
 def load_trunk(spec: BackboneSpec, recipe: Recipe, weights_file: Path | None) -> nn.Module:
     video_trunk = transformers_models.load_pretrained_trunk(spec, recipe)
     size = DINOV2_PATCH_SIZE * (recipe.size // XCLIP_PATCH_SIZE + EXTRA_PATCHES_PER_SIDE)
-    model = create_model(DINOV2_WEIGHTS, weights_file is None, size)
+    # DINOv2 has X-CLIP's normalization constants.
+    weights = recipe.second_weights or str(spec.second_weights)
+    model = create_model(weights, weights_file is None, size)
     image_trunk = TimmTrunk(model, len(model.blocks) - 1 if recipe.grid > 1 else None)
     trunk = JoinedTrunk(video_trunk, image_trunk, size)
     if weights_file:

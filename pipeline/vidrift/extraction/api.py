@@ -124,8 +124,9 @@ def extract(
     partition = Partition.parse(shard) if shard else None
     requested = make_recipe(**recipe_options, int8=precision == "int8")
     with open_snapshot(requested, weights) as (requested, weights):
+        has_recipe_options = any(value is not None for value in recipe_options.values())
         resolver = TargetResolver(
-            source, cache, requested, recipe_options, precision, partition, reset, reading
+            source, cache, requested, has_recipe_options, precision, partition, reset, reading
         )
         options = SourceOptions.from_arguments(videos, group_by, crop, split, whole, columns)
         directory, manifest, record, weights = resolver.resolve(options, weights)

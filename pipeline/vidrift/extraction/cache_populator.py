@@ -123,7 +123,7 @@ class CachePopulator:
             if jobs:
                 self._prepare_backbone(directory, len(jobs), steps)
             if jobs and record and not self.scheduler:
-                log_time_estimate(self.runner, self.recipe, self.assets, jobs, infos, pool.workers)
+                log_time_estimate(self.runner, self.recipe, jobs, infos, pool.workers)
             if reusable:  # the backbone may not be loaded at all, but runs need its files
                 self.assets.store(directory.backbone, self.assets.read_int8_ranges())
             if record:

@@ -2,15 +2,10 @@
 
 import logging
 from collections.abc import Collection, Iterable, Mapping
-from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
-from vidrift.cache import CacheDirectory
-from vidrift.cache.source import SOURCE_FILE
-from vidrift.datasets import Manifest
-from vidrift.errors import VidriftError, format_list
-from vidrift.recipe import PREPROCESSING_VERSION, ReadOptions, Recipe
+from vidrift.errors import format_list
+from vidrift.recipe import ReadOptions, Recipe
 from vidrift.video import DecodePool, VideoInfo
 
 logger = logging.getLogger(__name__)
@@ -25,41 +20,14 @@ def inherit_options(given: ReadOptions, previous: Recipe | None) -> ReadOptions:
     return ReadOptions.from_json(inherited | given.to_json())
 
 
-def apply_options(
-    recipe: Recipe, options: ReadOptions, manifest: Manifest, directory: CacheDirectory | None
-) -> Recipe:
-    """Return `recipe` with `options`, in the current preprocessing version if the source needs it.
-
-    A cache of version 1 in `directory` is extended only if every video reads as it did then.
-    """
-    current = replace(recipe, reading=options, preprocessing=PREPROCESSING_VERSION)
-    if recipe.preprocessing > 1 or options != recipe.reading:
-        return current
-    paths = dict.fromkeys(clip.path for clip in manifest.clips)
-    if directory and (directory.path / SOURCE_FILE).exists():  # its videos have passed this check
-        with suppress(VidriftError):
-            for clip in directory.read_contents()[0].clips:
-                paths.pop(clip.path, None)
-    infos = _probe_as_version_1(paths)
-    if outdated := [path for path, i in infos.items() if i.has_new_timing or i.has_high_depth]:
-        logger.warning(
-            f"Starting a new cache: earlier versions misread the times, the image series or the "
-            f"intensities of {_format_paths(outdated)}. Train again on it."
-        )
-    return current if outdated else recipe
-
-
 def has_outdated_tracks(recipes: Iterable[Recipe], paths: Collection[str]) -> bool:
     """Whether a format-1 cache of these recipes could have other frames or times for a video."""
     if all(recipe.preprocessing > 1 for recipe in recipes):
         return False
-    return any(info.has_new_timing for info in _probe_as_version_1(paths).values())
-
-
-def _probe_as_version_1(paths: Collection[str]) -> dict[str, VideoInfo]:
     with DecodePool(options=ReadOptions(is_legacy=True)) as pool:
-        results = zip(paths, pool.probe(paths), strict=True)
-    return {path: info for path, info in results if isinstance(info, VideoInfo)}
+        return any(
+            isinstance(info, VideoInfo) and info.has_new_timing for info in pool.probe(paths)
+        )
 
 
 def log_assumptions(infos: Mapping[str, VideoInfo], options: ReadOptions) -> None:

@@ -7,10 +7,19 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from vidrift.backbones.registry import BUILTIN_SPECS, find_backbone
+from vidrift.backbones.registry import find_backbone
+from vidrift.backbones.spec import BackboneSpec
 from vidrift.backbones.weights import RECORDED_OPTIONS, hash_weights, read_metadata
 from vidrift.errors import VidriftError, check_choice
-from vidrift.recipe import PREPROCESSING_VERSION, SAMPLING_MODES, InputTransform, Recipe, Sampling
+from vidrift.recipe import (
+    INT8_LEVELS,
+    PREPROCESSING_VERSION,
+    SAMPLING_MODES,
+    WEIGHTS_FILE_PREFIX,
+    InputTransform,
+    Recipe,
+    Sampling,
+)
 
 DEFAULT_BACKBONE = "resnet50"
 DEFAULT_RESIZE = "squash"  # keeps the full frame
@@ -20,11 +29,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "balanced": {"backbone": "xclip-dinov2", "size": 160, "fps": 2},
     "accurate": {"backbone": "xclip-dinov2"},
 }
-# The recipes that these names identify in a cache of format 1.
-FORMAT_1_PRESETS: dict[str, dict[str, Any]] = PRESETS | {
-    "balanced": {"backbone": "dinov2-small", "size": 140},
-    "accurate": {"backbone": "dinov2-small"},
-}
+MAX_PROCESSOR_ERROR = 2.0  # the mean difference of a hub model's pixels, in 8-bit levels
 
 
 def make_recipe(
@@ -32,26 +37,23 @@ def make_recipe(
     preset: str | None = None,
     weights: Path | None = None,
     int8: bool = False,
-    format_1: bool = False,
     **given: Any,
 ) -> Recipe:
     """Return a recipe. Options that are None come from `weights`, `preset` or the backbone.
 
-    With `format_1`, return the recipe that these options identify in a cache of format 1. A custom
-    backbone's recipe must be completed by `open_snapshot`.
+    A custom backbone's recipe must be completed by `open_snapshot`.
     """
     options = {name: value for name, value in given.items() if value is not None}
     metadata = read_metadata(weights)
     recorded = {key: metadata[key] for key in RECORDED_OPTIONS if key in metadata}
     # Weights that were trained on single frames do not determine the segment options.
-    if format_1 or 1 in (recorded.get("segment_length"), options.get("segment_length")):
+    if 1 in (recorded.get("segment_length"), options.get("segment_length")):
         recorded = {key: value for key, value in recorded.items() if not key.startswith("segment")}
     options = recorded | options
     if preset is not None:
         check_choice("`preset`", preset, PRESETS)
         overridden = SAMPLING_MODES if options.keys() & SAMPLING_MODES else ()
-        preset_options = (FORMAT_1_PRESETS if format_1 else PRESETS)[preset]
-        options = {k: v for k, v in preset_options.items() if k not in overridden} | options
+        options = {k: v for k, v in PRESETS[preset].items() if k not in overridden} | options
     spec = find_backbone(name := options.pop("backbone", DEFAULT_BACKBONE))
     weights_name = hash_weights(weights) if weights else spec.weights
     if weights_name is None:
@@ -72,16 +74,53 @@ def make_recipe(
     if spec.frames_per_step and shares_segments:
         sampling = replace(sampling, segment_steps=sampling.length // spec.frames_per_step)
     defaults: dict = {"size": spec.size, "resize": DEFAULT_RESIZE, "transform": spec.transform}
-    if format_1:
-        defaults = {"size": spec.size if name in BUILTIN_SPECS else 224, "resize": "crop"}
-    elif metadata.get("backbone") == name:  # fine-tuned weights keep their training constants
+    if metadata.get("backbone") == name:  # fine-tuned weights keep their training constants
         stored = metadata.get("transform")
         defaults["transform"] = (
             InputTransform.from_json(stored) if stored else spec.format_1_transform
         )
     options = defaults | options | {"mirror": bool(options.get("mirror"))}
-    options["preprocessing"] = 1 if format_1 else PREPROCESSING_VERSION
-    return Recipe(name, weights_name, sampling=sampling, int8=int8, **options)
+    return _complete_recipe(
+        Recipe(name, weights_name, sampling=sampling, int8=int8, **options), spec
+    )
+
+
+def update_recipe(recipe: Recipe) -> Recipe:
+    """Return the recipe with which a cache's options are extracted today.
+
+    It differs from `recipe` if that has an earlier preprocessing version, does not record its int8
+    levels, or has other constants than its hub model's processor.
+    """
+    has_processor = recipe.backbone.startswith("hf:")
+    is_current = recipe.preprocessing == PREPROCESSING_VERSION and recipe.transform is not None
+    if is_current and not has_processor and recipe.int8 == bool(recipe.int8_levels):
+        return recipe  # without finding the spec, which may import timm
+    spec = find_backbone(recipe.backbone, recipe.weights)
+    if has_processor and not recipe.weights.startswith(WEIGHTS_FILE_PREFIX):
+        recipe = replace(recipe, transform=spec.transform)
+    return _complete_recipe(spec.resolve_transform(recipe), spec)
+
+
+def _complete_recipe(recipe: Recipe, spec: BackboneSpec) -> Recipe:
+    """Add what no option sets, and refuse a recipe whose features would not be the model's."""
+    if not spec.processor_error <= MAX_PROCESSOR_ERROR:
+        raise VidriftError(
+            f"vidrift does not reproduce the processor of `backbone={recipe.backbone!r}`: the "
+            f"pixels differ by {spec.processor_error:.1f} of 255 levels on average. Register the "
+            "model with its preprocessing as a custom backbone."
+        )
+    if spec.has_fixed_size and recipe.size != spec.size:
+        raise VidriftError(
+            f"`backbone={recipe.backbone!r}` requires `size={spec.size}`, not {recipe.size}, "
+            "because it derives its token positions from that size. Omit `size`."
+        )
+    has_published_weights = not recipe.weights.startswith(WEIGHTS_FILE_PREFIX)
+    return replace(
+        recipe,
+        preprocessing=PREPROCESSING_VERSION,
+        int8_levels=INT8_LEVELS if recipe.int8 else None,
+        second_weights=spec.second_weights if has_published_weights else None,
+    )
 
 
 @contextmanager

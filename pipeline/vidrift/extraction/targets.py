@@ -6,23 +6,20 @@ import os
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from vidrift.backbones.assets import BackboneAssets
 from vidrift.cache import CacheDirectory
 from vidrift.cache.directory import METADATA_FILE, Partition, sanitize_name
 from vidrift.cache.hashing import FileHashCache, hash_bytes
-from vidrift.cache.index import ShardIndex
 from vidrift.cache.source import SourceOptions, SourceRecord, resolve_source
-from vidrift.cache.track import get_fingerprint
 from vidrift.datasets import Manifest
 from vidrift.datasets.overrides import format_assignments, merge_assignments
 from vidrift.errors import VidriftError, format_list
 from vidrift.extraction.planning import compute_fingerprints
-from vidrift.extraction.read_options import apply_options, inherit_options
-from vidrift.extraction.recipes import make_recipe
+from vidrift.extraction.read_options import inherit_options
+from vidrift.extraction.recipes import update_recipe
 from vidrift.files import PathLike
 from vidrift.labels import CacheContext, LabelSource, get_source_name, list_sources, read_manifest
 from vidrift.recipe import IMPORTED, PREPROCESSING_VERSION, ReadOptions, Recipe
@@ -53,7 +50,7 @@ class TargetResolver:
     source: LabelSource | Manifest
     cache: PathLike
     requested: Recipe
-    recipe_options: dict[str, Any]  # the arguments of `make_recipe`; None where not given
+    has_recipe_options: bool  # whether the caller set any argument of `make_recipe`
     precision: str
     partition: Partition | None
     reset: bool
@@ -61,8 +58,7 @@ class TargetResolver:
     hashes: FileHashCache = field(default_factory=FileHashCache)
 
     def __post_init__(self) -> None:
-        has_recipe_options = any(value is not None for value in self.recipe_options.values())
-        self.reuses_recipe = not (has_recipe_options or self.requested.int8 or self.reset)
+        self.reuses_recipe = not (self.has_recipe_options or self.requested.int8 or self.reset)
         self.path, self.name = _describe_source(self.source)
         self.root = Path(self.cache).expanduser().resolve()
         self.is_single_cache = (self.root / METADATA_FILE).exists()
@@ -80,24 +76,24 @@ class TargetResolver:
         directory = selected.directory if selected else None
         others = [candidate for candidate in candidates if candidate not in previous]
         if others and not (selected or self.is_single_cache):
-            copies, shared = self._match_content(manifest, others)
+            copies = self._match_content(manifest, others)
             if not previous:
                 previous = copies
                 inherited = self._merge_options(given, copies, moved=True)
                 if self._inherit_reading(copies) or inherited != options:
                     options, manifest = inherited, self._read_manifest(inherited, given)
-            selected = self._select_candidate(copies) or self._select_candidate(shared)
+            selected = self._select_candidate(copies)
             if selected and selected in copies and not selected.has_source:
                 directory = selected.directory  # the source was moved, not copied
-        recipe = selected.recipe if selected else self.requested
-        if selected and not self._is_requested(recipe):
+        recipe = self.requested
+        if selected and self._is_requested(selected.recipe):
+            recipe = selected.recipe
+        elif selected:
             stored = BackboneAssets.from_directory(selected.directory.backbone)
             weights_file = weights_file or stored.weights_file
-            logger.info(f"Keeping the recipe of {selected.directory.path.name}: {recipe}.")
-            cropping = ", which keep the full frame" if recipe.resize == "crop" else ""
-            logger.info(f"Pass `reset=True` to use the defaults{cropping}.")
-        if (updated := apply_options(recipe, self.reading, manifest, directory)) != recipe:
-            recipe = updated
+            recipe = _keep_recipe(selected)
+        recipe = replace(recipe, reading=self.reading)
+        if not selected or recipe != selected.recipe:
             directory = next((c.directory for c in previous if c.recipe == recipe), None)
         if previous and not (self.reset or manifest.has_groups or manifest is self.source):
             manifest = _restore_groups(manifest, previous[0].directory)
@@ -112,18 +108,8 @@ class TargetResolver:
         return self.reading != given
 
     def _is_requested(self, recipe: Recipe) -> bool:
-        """A recipe keeps its preprocessing version unless `reset`. Read options are set later."""
-        version = PREPROCESSING_VERSION if self.reset else recipe.preprocessing
-        requested = replace(self.requested, preprocessing=version, reading=recipe.reading)
-        return recipe.is_equivalent(requested)
-
-    @cached_property
-    def _format_1_recipe(self) -> Recipe | None:
-        """The recipe that the same options identify in a cache of format 1."""
-        with suppress(VidriftError):  # not all options are valid there
-            if not self.reset:
-                return make_recipe(**self.recipe_options, int8=self.requested.int8, format_1=True)
-        return None
+        """Read options are not compared, because they are inherited separately."""
+        return recipe.is_equivalent(replace(self.requested, reading=recipe.reading))
 
     def _read_candidates(self) -> list[ExistingCache]:
         """Return the caches that are named after the source, the most recent first."""
@@ -139,10 +125,9 @@ class TargetResolver:
         try:
             recipe, extracted_at = directory.read_recipe(), directory.read_extraction_time()
         except VidriftError:  # a corrupt cache.json is rewritten if the name has the digest
-            fallback = self._format_1_recipe
-            if not fallback or not directory.path.name.endswith(fallback.digest):
+            if not directory.path.name.endswith(self.requested.digest):
                 return None
-            recipe, extracted_at = fallback, 0.0
+            recipe, extracted_at = self.requested, 0.0
         try:
             origin = directory.read_contents()[0].origin
         except VidriftError:  # a corrupt manifest is rewritten by the source of the same name
@@ -167,13 +152,9 @@ class TargetResolver:
             and candidate.recipe.preprocessing <= PREPROCESSING_VERSION
             and (self.precision == "auto" or candidate.recipe.int8 == self.requested.int8)
         ]
-        if self.reuses_recipe and usable and usable[0].options:
-            return usable[0]
-        for candidate in usable:
-            as_format_1 = replace(candidate.recipe, preprocessing=1, reading=ReadOptions())
-            if as_format_1 == self._format_1_recipe or self._is_requested(candidate.recipe):
-                return candidate
-        return usable[0] if self.reuses_recipe and usable else None
+        if not self.reuses_recipe:
+            usable = [candidate for candidate in usable if self._is_requested(candidate.recipe)]
+        return usable[0] if usable else None
 
     def _merge_options(
         self, given: SourceOptions, previous: list[ExistingCache], moved: bool = False
@@ -215,17 +196,14 @@ class TargetResolver:
 
     def _match_content(
         self, manifest: Manifest, candidates: list[ExistingCache]
-    ) -> tuple[list[ExistingCache], list[ExistingCache]]:
-        """Return the caches of this source at another path, and format-1 caches with its videos.
-
-        In format 1, sources of one name shared a cache, whose manifest lists only the last one.
-        """
+    ) -> list[ExistingCache]:
+        """Return the caches of this source at another path."""
         for candidate in candidates:
             self.hashes.load_memo(candidate.directory.get_video_memo_path())
         paths = [clip.path for clip in manifest.clips]
         # A partition reads only its assigned videos, so all partitions compare paths instead.
         videos = set(paths if self.partition else compute_fingerprints(paths, self.hashes).values())
-        copies, shared = [], []
+        copies = []
         for candidate in candidates:
             with suppress(VidriftError):
                 cached_manifest, fingerprints = candidate.directory.read_contents()
@@ -234,11 +212,7 @@ class TargetResolver:
                 name = Path(candidate.source_path or self.path).name
                 if name == Path(self.path).name and 2 * len(listed & videos) > len(listed):
                     copies.append(candidate)
-                elif candidate.recipe.transform is None:
-                    stored = set(map(get_fingerprint, ShardIndex(candidate.directory).tracks))
-                    if 2 * len(stored & videos) > len(videos):
-                        shared.append(candidate)
-        return copies, shared
+        return copies
 
     def _get_new_directory(
         self, recipe: Recipe, options: SourceOptions, candidates: list[ExistingCache]
@@ -251,6 +225,22 @@ class TargetResolver:
             if directory not in occupied:
                 break
         return directory
+
+
+def _keep_recipe(cache: ExistingCache) -> Recipe:
+    """Return the recipe with the options of the previous extraction, and log them."""
+    name = cache.directory.path.name
+    recipe = update_recipe(cache.recipe)
+    logger.info(f"Keeping the options of {name}: {recipe}.")
+    cropping = ", which keep the full frame" if recipe.resize == "crop" else ""
+    logger.info(f"Pass `reset=True` to use the defaults{cropping}.")
+    if recipe.is_equivalent(cache.recipe):
+        return cache.recipe
+    logger.warning(
+        f"Starting a new cache, because the features of {name} were computed in a way that has "
+        "since been corrected. That cache and its runs remain usable."
+    )
+    return recipe
 
 
 def _describe_source(source: LabelSource | Manifest) -> tuple[str, str]:

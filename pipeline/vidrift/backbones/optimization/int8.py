@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from vidrift.backbones.assets import INT8_FILE, REMEDY, ActivationRanges
 from vidrift.backbones.optimization import fusion
 from vidrift.errors import VidriftError
-from vidrift.hardware import has_cpu_instructions, has_onednn
+from vidrift.hardware import has_onednn
 
 HEADROOM = 1.25  # real frames cause larger activations than the calibration images
 INT8_OPERATORS = (
@@ -61,11 +61,11 @@ class Int8MaxPool(nn.Module):
 class Int8Conv(nn.Module):
     """A `FusedConv` from uint8 to uint8. `params` are those of its output, input and residual."""
 
-    def __init__(self, fused: fusion.FusedConv, *params: QuantizationParams) -> None:
+    def __init__(
+        self, fused: fusion.FusedConv, max_level: int, *params: QuantizationParams
+    ) -> None:
         super().__init__()
         conv, self.activation = fused.conv, fused.activation_name
-        # Without VNNI, pairs of products are summed in 16 bits, which 8-bit weights overflow.
-        max_level = 127 if has_cpu_instructions("avx512_vnni") else 63
         self.scales = conv.weight.flatten(1).abs().amax(1).clamp_min(1e-12) / max_level
         self.zero_points = torch.zeros(len(self.scales), dtype=torch.long)
         self.weight = (conv.weight / self.scales[:, None, None, None]).round().char()
@@ -118,7 +118,9 @@ def calibrate_ranges(
     return list(ranges.values())
 
 
-def quantize_graph(graph: fx.GraphModule, ranges: ActivationRanges) -> fx.GraphModule:
+def quantize_graph(
+    graph: fx.GraphModule, ranges: ActivationRanges, max_level: int
+) -> fx.GraphModule:
     """Rewrite `graph` so that values are uint8 between convolutions, and float32 elsewhere."""
     convolutions = fusion.find_nodes(graph, fusion.FusedConv)
     if len(ranges) != len(convolutions):
@@ -141,7 +143,7 @@ def quantize_graph(graph: fx.GraphModule, ranges: ActivationRanges) -> fx.GraphM
                 inputs[0] = insert_call(quantize, inputs[0], input_params, node)
                 params[inputs[0]] = input_params
             output_params = QuantizationParams.from_range(low * HEADROOM, high * HEADROOM)
-            conv = Int8Conv(module, output_params, *(params[value] for value in inputs))
+            conv = Int8Conv(module, max_level, output_params, *(params[value] for value in inputs))
             params[fusion.replace_node(graph, node, conv, *inputs)] = output_params
         elif type(module) is nn.MaxPool2d and inputs[0] in params:
             pool = fusion.replace_node(graph, node, Int8MaxPool(module), *inputs)

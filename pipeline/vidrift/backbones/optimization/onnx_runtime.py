@@ -22,6 +22,8 @@ from vidrift.errors import VidriftError
 from vidrift.files import delete_oldest_files, write_atomically
 from vidrift.recipe import ReadOptions, Recipe
 
+logger = logging.getLogger(__name__)
+
 MAX_DIRECTORY_BYTES = 2**32
 
 
@@ -87,9 +89,11 @@ def read_graph(recipe: Recipe, weights_digest: str = "*") -> bytes | None:
 
 def store_graph(graph: bytes, recipe: Recipe, weights_digest: str) -> None:
     name = f"{_hash_recipe(recipe)}-{weights_digest}-{xxhash.xxh3_128_hexdigest(graph)}.onnx"
-    with suppress(VidriftError, OSError):  # a read-only or full disk only costs time
+    try:
         write_atomically(_get_directory() / name, graph)
         delete_oldest_files(_get_directory().glob("*.onnx"), MAX_DIRECTORY_BYTES)
+    except (VidriftError, OSError) as error:
+        logger.warning(f"{recipe.backbone} will be optimized again by the next command. {error}")
 
 
 def hash_weights(backbone: Backbone) -> str:

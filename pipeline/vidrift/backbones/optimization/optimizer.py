@@ -11,11 +11,12 @@ from torch.nn import functional as F
 from vidrift.backbones.assets import ActivationRanges
 from vidrift.backbones.backbone import Backbone
 from vidrift.backbones.calibration_images import make_calibration_images
+from vidrift.backbones.hub import get_first_line
 from vidrift.backbones.optimization import fusion, int8, onnx_runtime
 from vidrift.backbones.optimization.onnx_runtime import OnnxBackbone, hash_weights
 from vidrift.errors import VidriftError
-from vidrift.hardware import get_inference_dtype, has_onednn
-from vidrift.recipe import WEIGHTS_FILE_PREFIX
+from vidrift.hardware import get_inference_dtype, has_cpu_instructions, has_onednn
+from vidrift.recipe import INT8_LEVELS
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +26,8 @@ DTYPES = {name: dtype for dtype, name in PRECISION_NAMES.items()}
 MEMORY_FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
 MIN_FLOAT_COSINE, MIN_INT8_COSINE = 0.9997, 0.99
 MIN_DYNAMIC_INT8_COSINE = 0.95  # on synthetic images, which are harder for transformers than video
-MIN_ONNX_WEIGHTS, MAX_ONNX_RELU_WEIGHTS, MAX_ONNX_WEIGHTS = 2 * 10**6, 10**8, 4 * 10**8
+MIN_ONNX_WEIGHTS = 2 * 10**6  # below it, an export costs more time than it saves
+MAX_ONNX_WEIGHTS = 4 * 10**8  # a serialized graph is limited to 2 GB
 CALIBRATION_IMAGE_COUNT = 32
 
 
@@ -50,64 +52,90 @@ class BackboneOptimizer:
 
     def build_float_model(self, device: torch.device, precision: str) -> Backbone:
         """With `precision="auto"`, use the fastest dtype unless it changes the features."""
-        native_dtype = get_inference_dtype(device)
-        dtype = native_dtype if precision == "auto" else DTYPES[precision]
-        fuse = device.type == "cpu" and has_onednn() and dtype in (torch.float32, native_dtype)
-        for trace in (True, False):
+        try:
+            return self._select_float_model(device, precision)
+        except torch.OutOfMemoryError as error:
+            raise VidriftError(
+                f"{device} has too little free memory to load {self.recipe.backbone}. Stop other "
+                "programs on it, or use a smaller `size` or `segment_length`, or `device='cpu'`."
+            ) from error
+
+    def _select_float_model(self, device: torch.device, precision: str) -> Backbone:
+        dtype = get_inference_dtype(device) if precision == "auto" else DTYPES[precision]
+        name = f"{self.recipe.backbone} in {PRECISION_NAMES[dtype]}"
+        can_trace = getattr(self.backbone.trunk, "is_traceable", True)
+        for trace in (True, False) if can_trace else (False,):
             try:
-                trunk = self._build_graph(fuse) if trace else copy.deepcopy(self.backbone.trunk)
-                model = self._wrap_trunk(trunk, device, dtype)
-                is_accurate = self._compute_cosine(model) >= MIN_FLOAT_COSINE
-                if is_accurate or (not trace and precision != "auto"):
-                    return model
+                model = self._build_variant(device, dtype, trace)
+                cosine = self._compute_cosine(model)
+            except torch.OutOfMemoryError:
+                raise
             except Exception as error:  # tracing and private operators raise many types
-                logger.debug(f"An optimization of {self.recipe.backbone} failed: {error!r}")
+                logger.warning(
+                    f"An optimization of {name} failed, so it runs more slowly. "
+                    f"{type(error).__name__}: {get_first_line(error)}"
+                )
+                continue
+            if cosine >= MIN_FLOAT_COSINE or (not trace and precision != "auto"):
+                return model
+            logger.info(f"A variant of {name} is not used: its cosine to fp32 is {cosine:.4f}.")
         if dtype != torch.float32:
-            return self.build_float_model(device, "fp32")
+            return self._select_float_model(device, "fp32")
         return copy.deepcopy(self.backbone).to(device)
 
-    def build_onnx_model(self, precision: str, thread_count: int = 1) -> OnnxBackbone | None:
-        """Return the backbone in ONNX Runtime, or None if torch is to run it.
+    def _build_variant(self, device: torch.device, dtype: torch.dtype, trace: bool) -> Backbone:
+        if not trace:
+            return self._wrap_trunk(copy.deepcopy(self.backbone.trunk), device, dtype)
+        is_native = dtype in (torch.float32, get_inference_dtype(device))
+        fuse = device.type == "cpu" and has_onednn() and is_native
+        graph = self._build_graph(fuse)
+        if fuse and dtype == torch.bfloat16:
+            fusion.pack_linear_layers(graph)
+        return self._wrap_trunk(graph, device, dtype)
 
-        torch runs bf16, and ReLU networks in int8. In fp32 it runs those ReLU networks that take
-        segments, are large or have other weights than the published ones: it fuses them without an
-        export, and is as fast.
+    def _should_use_onnx(self, precision: str) -> bool:
+        """ONNX Runtime runs fp32, and transformers in int8.
+
+        oneDNN is faster for 3D convolutional networks in fp32, and for ReLU networks in int8.
         """
-        modules, recipe = list(self.backbone.modules()), self.recipe
+        modules = list(self.backbone.modules())
         weight_count = sum(weight.numel() for weight in self.backbone.parameters())
+        if weight_count >= MAX_ONNX_WEIGHTS:
+            return False
+        if not self.recipe.int8:
+            is_3d = any(isinstance(m, nn.BatchNorm3d) for m in modules)
+            return allows_onnx(precision) and weight_count > MIN_ONNX_WEIGHTS and not is_3d
         linear_count = sum(m.weight.numel() for m in modules if isinstance(m, nn.Linear))
         is_relu_network = any(isinstance(m, nn.ReLU) for m in modules) and not any(
             isinstance(m, nn.LayerNorm | nn.Hardswish | nn.SiLU | nn.GELU) for m in modules
         )
-        if recipe.int8:
-            is_supported = not is_relu_network and linear_count > weight_count / 2
-        elif is_relu_network:
-            is_published = not recipe.weights.startswith(WEIGHTS_FILE_PREFIX)
-            is_supported = is_published and not self.backbone.takes_segments
-            is_supported &= MIN_ONNX_WEIGHTS < weight_count < MAX_ONNX_RELU_WEIGHTS
-        else:
-            is_supported = weight_count > MIN_ONNX_WEIGHTS
-        if not (
-            is_supported
-            and weight_count < MAX_ONNX_WEIGHTS
-            and (recipe.int8 or allows_onnx(precision))
-        ):
+        return not is_relu_network and linear_count > weight_count / 2
+
+    def build_onnx_model(self, precision: str, thread_count: int = 1) -> OnnxBackbone | None:
+        """Return the backbone in ONNX Runtime, or None if torch is to run it."""
+        if not self._should_use_onnx(precision):
             return None
-        if graph := onnx_runtime.read_graph(recipe, digest := hash_weights(self.backbone)):
-            return OnnxBackbone(graph, thread_count)
+        recipe = self.recipe
+        digest = hash_weights(self.backbone)
+        if stored := onnx_runtime.read_graph(recipe, digest):
+            return OnnxBackbone(stored, thread_count)
         logger.info(f"Optimizing {recipe.backbone} for the CPU. This is done once.")
         try:
-            model = OnnxBackbone(graph := onnx_runtime.export_backbone(self.backbone), thread_count)
+            graph = onnx_runtime.export_backbone(self.backbone)
+            model = OnnxBackbone(graph, thread_count)
             cosine = self._compute_cosine(model)
         except Exception as error:  # the exporter and the runtime raise many types
-            logger.debug(f"The ONNX export failed: {error!r}")
-            cosine = 0.0
-        if cosine >= (MIN_DYNAMIC_INT8_COSINE if recipe.int8 else MIN_FLOAT_COSINE):
-            onnx_runtime.store_graph(graph or b"", recipe, digest)
-            return model
+            cause = f"its export failed with {type(error).__name__}: {get_first_line(error)}"
+        else:
+            if cosine >= (MIN_DYNAMIC_INT8_COSINE if recipe.int8 else MIN_FLOAT_COSINE):
+                onnx_runtime.store_graph(graph, recipe, digest)
+                return model
+            cause = f"the cosine similarity to fp32 is only {cosine:.4f}"
         if recipe.int8:
-            raise self._make_int8_error(f"the cosine similarity to fp32 is only {cosine:.3f}")
-        logger.info(f"ONNX Runtime cannot run {recipe.backbone}; using torch.")
+            raise self._make_int8_error(cause)
+        logger.warning(
+            f"{recipe.backbone} runs in torch, which is slower than ONNX Runtime: {cause}"
+        )
         return None
 
     def calibrate_int8(self) -> ActivationRanges:
@@ -119,7 +147,9 @@ class BackboneOptimizer:
             raise self._make_int8_error(f"its fused graph fails ({error})") from error
 
     def build_int8_model(self, ranges: ActivationRanges) -> Backbone:
-        model = self._wrap_trunk(int8.quantize_graph(self._build_int8_graph(), ranges))
+        unrecorded_levels = 127 if has_cpu_instructions("avx512_vnni") else INT8_LEVELS
+        levels = self.recipe.int8_levels or unrecorded_levels
+        model = self._wrap_trunk(int8.quantize_graph(self._build_int8_graph(), ranges, levels))
         if not (cosine := self._compute_cosine(model)) >= MIN_INT8_COSINE:
             raise self._make_int8_error(f"the cosine similarity to fp32 is only {cosine:.3f}")
         return model
@@ -147,7 +177,7 @@ class BackboneOptimizer:
     def _build_graph(self, fuse: bool) -> fx.GraphModule:
         graph = fusion.fold_batch_norms(copy.deepcopy(self.backbone.trunk))
         if fuse:
-            fusion.pack_linear_layers(fusion.fuse_convolutions(graph))
+            fusion.fuse_convolutions(graph)
         return graph.requires_grad_(False)
 
     def _wrap_trunk(

@@ -4,6 +4,7 @@ On the CPU, single-core workers never wait for each other, so a decoder that bri
 stalls only one of them. On CUDA, one worker copies its batch while another computes.
 """
 
+import logging
 import math
 import threading
 from collections.abc import Callable, Sequence
@@ -25,6 +26,8 @@ from vidrift.backbones.registry import BUILTIN_SPECS, load_backbone
 from vidrift.errors import VidriftError
 from vidrift.hardware import MAX_CPU_WORKERS, create_thread_pool, select_device
 from vidrift.recipe import Recipe
+
+logger = logging.getLogger(__name__)
 
 WORKERS_PER_GPU = 3
 # Batch sizes, in frames of 224x224.
@@ -79,6 +82,7 @@ class CudaModel:
             with suppress(torch.OutOfMemoryError):
                 return torch.cat([model(batch) for batch in pixels.split(self.batch_size)])
             self.batch_size //= 2
+            logger.warning(f"{self.device} ran out of memory; trying batches of {self.batch_size}.")
             torch.cuda.empty_cache()
         raise VidriftError(
             f"{self.device} has too little free memory for one step. Use a smaller `size` or "
