@@ -18,7 +18,8 @@ from vidrift.errors import VidriftError, format_list
 from vidrift.files import read_json
 from vidrift.schema import get_field, locate_errors
 
-CONFIG_FILES = ("config.json", "*processor_config.json")
+PROCESSOR_FILES = "*processor_config.json"
+CONFIG_FILES = ("config.json", PROCESSOR_FILES)
 TOKENIZER_FILES = (
     "tokenizer*.json", "special_tokens_map.json", "vocab.json", "merges.txt", "*.model",
 )  # fmt: skip
@@ -76,12 +77,12 @@ class Repository(NamedTuple):
     def __str__(self) -> str:
         return f"{self.name}@{self.revision}"
 
-    def download_config(self) -> Path:
-        """Return a directory with the model's and the processor's configuration."""
+    def download_config(self, has_processor: bool = True) -> Path:
+        """Return a directory with the model's and any processor's configuration."""
         if Path(self.name).is_absolute():
             return Path(self.name)
         directory = self._find_snapshot()
-        if directory and all(any(directory.glob(pattern)) for pattern in CONFIG_FILES):
+        if directory and (not has_processor or any(directory.glob(PROCESSOR_FILES))):
             return directory
         with _access_hub(self.name):
             return self._download(CONFIG_FILES)

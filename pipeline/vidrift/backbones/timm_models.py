@@ -59,7 +59,7 @@ def find_hub_spec(repository: Repository) -> BackboneSpec:
 
 
 def _read_hub_config(repository: Repository) -> Any:
-    path = repository.download_config() / "config.json"
+    path = repository.download_config(has_processor=False) / "config.json"
     stored = read_json(path, REMEDY)
     if not isinstance(stored, dict) or "architecture" not in stored:
         name = f"hf:{repository.name}"

@@ -24,6 +24,7 @@ from vidrift.recipe import WEIGHTS_FILE_PREFIX, Recipe, Sampling
 # A checkpoint of a classifier lacks these tensors, and the trunks do not need them.
 OPTIONAL_TENSORS = ("pooler.", "mask_token", "num_batches_tracked")
 MAX_FORWARD_ERROR = 1e-3  # between unit vectors
+PROBE_SIZE = 64  # in pixels, for the video encoders that accept any size
 VIDEO_FPS = 4.0
 VJEPA2_SEGMENT_LENGTH = 16  # as in its pre-training; it accepts any even length
 
@@ -147,13 +148,14 @@ def _read_config(repository: Repository, directory: Path) -> Any:
 
 @torch.no_grad()
 def _check_forward_pass(model: Any, recipe: Recipe, spec: BackboneSpec) -> None:
-    """Compare the trunk with the model's own forward pass, on the smallest input of its size."""
+    """Compare the trunk with the model's own forward pass, on a small random input."""
     model_type = model.config.model_type
     length = (spec.frames_per_step or 1) if model_type == "vjepa2" else spec.segment_length
-    probe_recipe = replace(recipe, size=spec.size, grid=1, sampling=Sampling(length=length))
+    size = min(spec.size, PROBE_SIZE) if model_type in ("xclip", "vjepa2") else spec.size
+    probe_recipe = replace(recipe, size=size, grid=1, sampling=Sampling(length=length))
     frame_axis = (length,) if spec.takes_segments else ()
     generator = torch.Generator().manual_seed(0)
-    pixels = torch.randn(1, 3, *frame_axis, spec.size, spec.size, generator=generator)
+    pixels = torch.randn(1, 3, *frame_axis, size, size, generator=generator)
     try:
         trunk = VIDEO_TRUNKS.get(model_type, ImageTrunk)(model, probe_recipe, spec).eval()
         actual, expected = map(F.normalize, trunk.compute_both_embeddings(model, pixels))

@@ -106,7 +106,8 @@ class XClipTrunk(_Trunk):
         return _append_embedding(tokens.unflatten(0, frame_axes).transpose(1, 2), embeddings)
 
     def compute_both_embeddings(self, model: Any, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        expected = model.get_video_features(pixel_values=pixels.transpose(1, 2)).pooler_output
+        output = model.get_video_features(pixel_values=pixels.transpose(1, 2), **self.options)
+        expected = output.pooler_output
         return self(pixels)[:, : expected.shape[1], 0, 0, 0], expected
 
 
@@ -123,7 +124,10 @@ class VideoTrunk(_Trunk):
         self.is_time_last = model_type == "timesformer"  # its tokens are ordered (h, w, T)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        hidden = self.encoder(pixels.transpose(1, 2), **self.options).last_hidden_state
+        output = self.encoder(pixels.transpose(1, 2), **self.options)
+        return self._arrange_tokens(output.last_hidden_state)
+
+    def _arrange_tokens(self, hidden: Tensor) -> Tensor:
         token_count = self.step_count * self.side**2
         tokens = hidden[:, -token_count:].transpose(1, 2)
         if self.is_time_last:
@@ -139,7 +143,8 @@ class VideoTrunk(_Trunk):
         hidden = model(pixels.transpose(1, 2)).last_hidden_state
         class_token_count = int(model.config.model_type in ("vivit", "timesformer"))
         expected = hidden[:, class_token_count:].mean(1)
-        return self(pixels)[:, : expected.shape[1]].mean((2, 3, 4)), expected
+        features = self._arrange_tokens(hidden) if self.encoder is model else self(pixels)
+        return features[:, : expected.shape[1]].mean((2, 3, 4)), expected
 
 
 VIDEO_TRUNKS: dict[str, type[XClipTrunk | VideoTrunk]] = {
