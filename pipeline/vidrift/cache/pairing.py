@@ -7,8 +7,8 @@ from vidrift.cache.cache import Cache
 from vidrift.cache.provenance import TrainingRecord, read_provenance
 from vidrift.datasets import Clip
 from vidrift.datasets.matching import get_relative_path
-from vidrift.datasets.scan import strip_video_extension
 from vidrift.errors import VidriftError, format_list
+from vidrift.pose.file_names import get_recording_name
 from vidrift.recipe import IMPORTED, Recipe
 
 
@@ -23,7 +23,7 @@ def match_fingerprints(source: Cache, target: Cache) -> dict[str, str]:
         VidriftError: `target` lacks a name, or an export records that it is another video.
     """
     names, target_names = (
-        {clip.path: strip_video_extension(get_relative_path(clip)) for clip in c.manifest.clips}
+        {clip.path: get_recording_name(get_relative_path(clip)) for clip in c.manifest.clips}
         for c in (source, target)
     )
     by_name = {name: target.fingerprints.get(path) for path, name in target_names.items()}
