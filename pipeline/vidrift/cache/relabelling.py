@@ -53,4 +53,6 @@ def describe_arrays(
     def compute_step_times(path: str) -> Sequence[float]:
         return [step / fps for step in range(count_steps(aliases.get(path, path)) + 1)]
 
-    return CacheContext([*paths, *aliases], read_step_times=compute_step_times)
+    return CacheContext(
+        [*paths, *aliases], read_step_times=compute_step_times, steps_are_frames=bool(aliases)
+    )

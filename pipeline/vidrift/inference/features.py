@@ -14,6 +14,7 @@ from vidrift.cache.cache import PENDING_FINGERPRINT, CacheSource
 from vidrift.cache.hashing import FileHashCache
 from vidrift.cache.joining import JoinScaling, join_sequences
 from vidrift.cache.pairing import has_imported, match_fingerprints
+from vidrift.cache.pose_files import PosePopulator
 from vidrift.datasets import Clip, Manifest
 from vidrift.errors import VidriftError, format_list
 from vidrift.extraction import CachePopulator
@@ -21,6 +22,7 @@ from vidrift.extraction.planning import compute_fingerprints
 from vidrift.extraction.read_options import has_outdated_tracks
 from vidrift.files import PathLike
 from vidrift.inference.sources import InputClip, filter_caches, list_caches
+from vidrift.pose.skeleton import is_pose_recipe
 from vidrift.runs.run import SavedModel
 
 logger = logging.getLogger(__name__)
@@ -96,9 +98,11 @@ class FeatureProvider:
             if len(self.saved.recipes) > 1 and has_imported(self.saved.recipes):
                 located = _locate_paired_clips(self.saved.caches, inputs, clips)
             else:
-                located = [
-                    _locate_clips(e, inputs, clips, directories, root) for e in self.extractors
+                populators = [
+                    PosePopulator(e.recipe) if is_pose_recipe(e.recipe) else e
+                    for e in self.extractors
                 ]
+                located = [_locate_clips(p, inputs, clips, directories, root) for p in populators]
             results: list[CachedClip | FailedClip] = []
             truncated = []
             for item, clip, *caches in zip(inputs, clips, *located, strict=True):
@@ -166,7 +170,7 @@ def _locate_paired_clips(
 
 
 def _locate_clips(
-    extractor: CachePopulator,
+    extractor: CachePopulator | PosePopulator,
     inputs: Sequence[InputClip],
     clips: Sequence[Clip],
     directories: list[CacheDirectory],
