@@ -1,4 +1,4 @@
-"""Turn a directory of labelled videos into a video classifier."""
+"""Turn your own videos into a classifier, labelled timelines, and measures of behaviour."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -7,6 +7,8 @@ if TYPE_CHECKING:
     from vidrift import plugins as plugins
     from vidrift import retrieval as retrieval
     from vidrift import training as training
+    from vidrift.analysis import agreement as agreement
+    from vidrift.analysis import analyze as analyze
     from vidrift.annotation import annotate as annotate
     from vidrift.backbones import register_backbone as register_backbone
     from vidrift.cache import open_cache as open_cache
@@ -30,6 +32,8 @@ __version__ = "0.2.0"
 # Imported lazily: torch takes seconds to import, and decode workers must not load it.
 _EXPORTS = {
     "VidriftError": "errors",
+    "agreement": "analysis",
+    "analyze": "analysis",
     "annotate": "annotation",
     "extract": "extraction",
     "finetune": "finetuning",

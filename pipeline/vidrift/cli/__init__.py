@@ -15,7 +15,18 @@ from typing import Annotated, Any
 import typer
 
 from vidrift import __version__
-from vidrift.cli import annotate, cache, extract, finetune, inference, messages, runs, search, train
+from vidrift.cli import (
+    analyze,
+    annotate,
+    cache,
+    extract,
+    finetune,
+    inference,
+    messages,
+    runs,
+    search,
+    train,
+)
 from vidrift.cli.console import ProgressDisplay, configure_logging, print_error
 from vidrift.cli.output import configure_streams
 from vidrift.errors import VidriftError, message_formatter
@@ -28,11 +39,13 @@ COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
         "annotate": annotate.annotate,
         "train": train.train,
         "predict": inference.predict,
+        "analyze": analyze.analyze,
         "search": search.search,
         "demo": train.run_demo,
     },
     "Using a run": {
         "evaluate": inference.evaluate,
+        "agreement": analyze.agreement,
         "watch": inference.watch,
         "report": runs.update_report,
         "compare": runs.compare_runs,
@@ -42,6 +55,17 @@ COMMANDS: dict[str, dict[str, Callable[..., None]]] = {
     "Advanced": {"finetune": finetune.finetune, "study": train.run_study},
     "Caches": {"info": runs.print_info, "import": cache.import_cache, "export": cache.export_cache},
 }
+DESCRIPTION = """Turn your own videos into a classifier, timelines and measures of behaviour.
+
+Features are extracted once, from videos or pose tracks, with or without a GPU.
+Labelling, training and search reuse them. Each command has its own --help.
+
+Try it:              vidrift demo
+Classify clips:      vidrift extract videos/ && vidrift train
+Label recordings:    vidrift extract recordings/ && vidrift annotate
+Apply a model:       vidrift predict runs/ recordings/ --out found/
+Compare conditions:  vidrift analyze found/events.csv --design design.csv
+"""
 # MODULE:CLASS within a head's label, such as "resnet18: my_heads:Gru units=8".
 PLUGIN_REFERENCE = re.compile(r"(?<!\S)[^\W\d][\w.]*:[\w.]+(?!\S)")
 Plugins = Annotated[
@@ -71,8 +95,7 @@ def _add_plugin_option(command: Callable[..., None]) -> Callable[..., None]:
 
 
 app = typer.Typer(
-    help="Turn a directory of labelled videos into a video classifier.\n\n"
-    "Example: vidrift extract videos/ && vidrift train",
+    help=DESCRIPTION,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},

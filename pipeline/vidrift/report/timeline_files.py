@@ -1,23 +1,39 @@
-"""A timeline as csv, as WebVTT subtitles and as a plot."""
+"""Timelines as csv tables, as a page, as WebVTT subtitles and as plots."""
 
 import html
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import count
 from pathlib import Path, PurePath
 
 from matplotlib import colormaps
 from matplotlib.figure import Figure
-from matplotlib.ticker import MultipleLocator
 
 from vidrift.datasets import BACKGROUND
+from vidrift.errors import format_list
 from vidrift.files import PathLike, write_atomically, write_csv
+from vidrift.report.ethogram import (
+    EthogramRow,
+    format_timestamp,
+    plot_ethogram,
+    render_svg,
+    set_time_axis,
+    truncate_name,
+)
 from vidrift.report.figures import create_figure, save_figure
-from vidrift.segmentation.timeline import TIME_DIGITS, UNFAMILIAR, Interval, Timeline
+from vidrift.report.html import write_page
+from vidrift.segmentation.spans import merge_spans
+from vidrift.segmentation.timeline import (
+    TIME_DIGITS,
+    UNFAMILIAR,
+    Interval,
+    Timeline,
+    describe_unscored_time,
+)
 
 MAX_ROWS = 25
-MAX_NAME_LENGTH = 40
-TICK_SECONDS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21_600, 43_200)
+MAX_PAGE_RECORDINGS = 200
 
 
 def make_interval_rows(timelines: Sequence[Timeline]) -> list[list[object]]:
@@ -46,12 +62,6 @@ def add_training_column(
     """Append the column trained_on to a table whose first column is the video."""
     fitted = {timeline.video for timeline in timelines if timeline.trained_on}
     return [[*rows[0], "trained_on"], *([*row, int(row[0] in fitted)] for row in rows[1:])]
-
-
-def format_timestamp(seconds: float) -> str:
-    """Return hh:mm:ss.mmm."""
-    minutes, milliseconds = divmod(round(seconds * 1000), 60_000)
-    return f"{minutes // 60:02}:{minutes % 60:02}:{milliseconds / 1000:06.3f}"
 
 
 def format_webvtt(intervals: Sequence[Interval]) -> str:
@@ -83,23 +93,17 @@ def plot_timeline(timeline: Timeline) -> Figure:
         probabilities = timeline.probabilities[:, timeline.classes.index(name)]
         heights = row + 0.42 - 0.84 * probabilities
         axes.plot(edges, [*heights, heights[-1]], drawstyle="steps-post", color=color, lw=0.9)
-    names = [
-        name if len(name) <= MAX_NAME_LENGTH else f"{name[:MAX_NAME_LENGTH]}…" for name in rows
-    ]
-    axes.set_yticks(range(len(rows)), names)
+    axes.set_yticks(range(len(rows)), list(map(truncate_name, rows)))
     right = axes.secondary_yaxis("right")
     captions = [
         "not scored" if count is None else f"{count:,} ×, {seconds:,.1f} s"
         for count, seconds in (totals[name] for name in rows)
     ]
     right.set_yticks(range(len(rows)), captions)
-    tick = next((step for step in TICK_SECONDS if end / step <= 12), TICK_SECONDS[-1])
-    axes.xaxis.set_major_locator(MultipleLocator(tick))
-    axes.xaxis.set_major_formatter(lambda s, _: format_timestamp(s)[3 * (end < 3600) : -4])
+    set_time_axis(axes, end)
     omitted = len(timeline.classes) - len(rows)
     legend = "Bands are intervals; lines are probabilities, from 0 to 1 in each row."
     axes.set(
-        xlim=(0, end),
         ylim=(len(rows) - 0.5, -0.5),
         xlabel=legend + (f" {omitted:,} rarer classes are omitted." if omitted > 0 else ""),
         title=timeline.video[-90:],
@@ -107,36 +111,67 @@ def plot_timeline(timeline: Timeline) -> Figure:
     return figure
 
 
+def make_ethogram_row(timeline: Timeline) -> EthogramRow:
+    spans = defaultdict(list)
+    for start, end, label, _ in timeline.intervals:
+        if label in timeline.classes and label != BACKGROUND:
+            spans[label].append((start, end))
+    bouts = {label: merge_spans(items) for label, items in spans.items()}
+    return EthogramRow(timeline.video, bouts, timeline.scored_spans)
+
+
 def write_timelines(timelines: Sequence[Timeline], directory: PathLike) -> list[Path]:
-    """Write for each video NAME: NAME.csv, NAME.totals.csv, NAME.vtt and NAME.png.
+    """Write events.csv, totals.csv and timelines.html for the recordings that could be read.
 
-    For several videos, events.csv and totals.csv combine their tables.
-    No file is replaced, since it may contain labels or subtitles: NAME becomes NAME-2.
+    No file is replaced, since it may contain corrections: events.csv becomes events-2.csv.
     """
-    written, directory = [], Path(directory).expanduser()
-    for timeline in (item for item in timelines if not item.error):
-        stem = re.sub(r'[\x00-\x1f\\:*?"<>|]', "_", _get_file_stem(timeline.video))[:60]
-        files = _find_unused_paths(
-            directory, [(stem, end) for end in ("csv", "totals.csv", "vtt", "png")]
-        )
-        write_csv(files[0], make_interval_rows([timeline]))
-        write_csv(files[1], make_total_rows([timeline]))
-        subtitles = format_webvtt(timeline.intervals)
-        write_atomically(files[2], subtitles.encode(errors="backslashreplace"))
-        save_figure(plot_timeline(timeline), files[3])
-        written += files
-    if written and len(timelines) > 1:
-        files = _find_unused_paths(directory, [("events", "csv"), ("totals", "csv")])
-        for file, make_rows in zip(files, (make_interval_rows, make_total_rows), strict=True):
-            write_csv(file, add_training_column(make_rows(timelines), timelines))
-        written += files
-    return written
+    if not (readable := [timeline for timeline in timelines if not timeline.error]):
+        return []
+    names = [("events", "csv"), ("totals", "csv"), ("timelines", "html")]
+    events_file, totals_file, page_file = files = _find_unused_paths(directory, names)
+    write_csv(events_file, add_training_column(make_interval_rows(readable), readable))
+    write_csv(totals_file, add_training_column(make_total_rows(readable), readable))
+    shown = readable[:MAX_PAGE_RECORDINGS]
+    notes = [describe_unscored_time(readable)]
+    if failed := [timeline.video for timeline in timelines if timeline.error]:
+        notes.append(f"These recordings could not be read: {format_list(failed)}.")
+    if len(shown) < len(readable):
+        notes.append(f"This page shows the first {len(shown)} recordings. The tables have all.")
+    write_page(
+        page_file,
+        "timelines.html",
+        recording_count=len(readable),
+        notes=list(filter(None, notes)),
+        ethogram=render_svg(plot_ethogram(list(map(make_ethogram_row, shown)))),
+        totals=make_total_rows(shown),
+        events_name=events_file.name,
+    )
+    return files
 
 
-def _find_unused_paths(directory: Path, names: Sequence[tuple[str, str]]) -> list[Path]:
+def write_recording_files(timeline: Timeline, directory: PathLike) -> list[Path]:
+    """Write NAME.csv, NAME.totals.csv, NAME.vtt and NAME.png for the recording NAME."""
+    files = choose_recording_paths(timeline, directory, ("csv", "totals.csv", "vtt", "png"))
+    write_csv(files[0], add_training_column(make_interval_rows([timeline]), [timeline]))
+    write_csv(files[1], make_total_rows([timeline]))
+    write_atomically(files[2], format_webvtt(timeline.intervals).encode(errors="backslashreplace"))
+    save_figure(plot_timeline(timeline), files[3])
+    return files
+
+
+def choose_recording_paths(
+    timeline: Timeline, directory: PathLike, extensions: Sequence[str]
+) -> list[Path]:
+    """Return unused paths that are named after the recording."""
+    stem = re.sub(r'[\x00-\x1f\\:*?"<>|]', "_", _get_file_stem(timeline.video))[:60]
+    return _find_unused_paths(directory, [(stem, extension) for extension in extensions])
+
+
+def _find_unused_paths(directory: PathLike, names: Sequence[tuple[str, str]]) -> list[Path]:
     """Return a new path for each (stem, extension), all with the same number if one is needed."""
     suffixes = (f"-{number}" if number > 1 else "" for number in count(1))
-    options = ([directory / f"{stem}{suffix}.{end}" for stem, end in names] for suffix in suffixes)
+    parent = Path(directory).expanduser()
+    options = ([parent / f"{stem}{suffix}.{end}" for stem, end in names] for suffix in suffixes)
     return next(paths for paths in options if not any(path.exists() for path in paths))
 
 

@@ -12,6 +12,7 @@ from scipy.ndimage import convolve1d
 
 from vidrift.datasets import BACKGROUND, Clip
 from vidrift.errors import VidriftError, check_number, format_list
+from vidrift.segmentation.spans import merge_spans, sum_seconds
 
 logger = logging.getLogger(__name__)
 
@@ -64,15 +65,17 @@ class Timeline:
     @property
     def unscored_seconds(self) -> float:
         """The time that is unlike the training footage, and therefore has no class."""
-        return _sum_seconds([item for item in self.intervals if self._is_unscored(item.label)])
+        return _sum_durations([item for item in self.intervals if self._is_unscored(item.label)])
+
+    @property
+    def scored_spans(self) -> np.ndarray:
+        """The (spans, 2) time that the model labelled, background included."""
+        return merge_spans([i[:2] for i in self.intervals if not self._is_unscored(i.label)])
 
     @property
     def scored_seconds(self) -> float:
-        """The time that the model labelled. The totals of its classes cover only this time."""
-        starts = [interval.start for interval in self.intervals]
-        ends = [interval.end for interval in self.intervals]
-        duration = max(ends, default=0.0) - min(starts, default=0.0)
-        return round(duration - self.unscored_seconds, TIME_DIGITS)
+        """The length of `scored_spans`. The totals of the classes cover only this time."""
+        return round(sum_seconds(self.scored_spans), TIME_DIGITS)
 
     @property
     def totals(self) -> dict[str, tuple[int, float] | tuple[None, None]]:
@@ -82,7 +85,7 @@ class Timeline:
             by_label[interval.label].append(interval)
         is_scored = self.scored_seconds > 0
         return {
-            name: (len(items), _sum_seconds(items)) if is_scored or items else (None, None)
+            name: (len(items), _sum_durations(items)) if is_scored or items else (None, None)
             for name, items in by_label.items()
         }
 
@@ -105,25 +108,31 @@ class Timeline:
         }
 
 
-def _sum_seconds(intervals: Sequence[Interval]) -> float:
+def _sum_durations(intervals: Sequence[Interval]) -> float:
     return round(math.fsum(item.end - item.start for item in intervals), TIME_DIGITS)
 
 
-def warn_of_unscored_time(timelines: Sequence[Timeline]) -> None:
-    """Log the recordings whose totals omit unfamiliar time, starting with the least scored."""
+def describe_unscored_time(timelines: Sequence[Timeline]) -> str | None:
+    """Name the recordings whose totals omit unfamiliar time, starting with the least scored."""
     incomplete = [timeline for timeline in timelines if timeline.unscored_seconds]
+    if not incomplete:
+        return None
     incomplete.sort(key=lambda timeline: timeline.scored_seconds / timeline.unscored_seconds)
     descriptions = [
         f"{item.video} ({item.scored_seconds:,.1f} of "
         f"{item.scored_seconds + item.unscored_seconds:,.1f} s scored)"
         for item in incomplete
     ]
-    if descriptions:
-        logger.warning(
-            f"Footage that is unlike the training footage was not scored: "
-            f"{format_list(descriptions)}. Totals cover only the scored time, and are empty if "
-            "there is none. Label some of this footage and train again."
-        )
+    return (
+        f"Footage that is unlike the training footage was not scored: {format_list(descriptions)}. "
+        "Totals cover only the scored time, and are empty if there is none. Label some of this "
+        "footage and train again."
+    )
+
+
+def warn_of_unscored_time(timelines: Sequence[Timeline]) -> None:
+    if message := describe_unscored_time(timelines):
+        logger.warning(message)
 
 
 @dataclass(frozen=True)
