@@ -1,7 +1,5 @@
 """vidrift's own outputs as label files."""
 
-from types import SimpleNamespace
-
 import pytest
 
 from vidrift.errors import VidriftError
@@ -16,7 +14,7 @@ def test_a_timeline_is_read_as_accepted_labels(create_files, write_label_file, m
     monkeypatch.chdir(root := create_files("v/a.mp4"))
     labels = ["background", "groom", "unfamiliar"]
     intervals = [Interval(2 * n, 2 * n + 2, label, 0.9) for n, label in enumerate(labels)]
-    rows = make_interval_rows([SimpleNamespace(video="v/a.mp4#0,0,9,9", intervals=intervals)])
+    rows = make_interval_rows([Timeline("v/a.mp4#0,0,9,9", ["groom"], intervals)])
     path = write_label_file(format_csv(rows), "out/a.csv")
     write_label_file("video,label,count,seconds\nv/a.mp4,groom,1,2\n", "out/a.totals.csv")
     for source in (path, path.parent):

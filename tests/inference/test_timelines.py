@@ -76,7 +76,8 @@ def test_the_command_writes_csv_subtitles_and_a_plot_without_overwriting(
         "--cache",
         event_run.root / "features",
     ]
-    (output,) = json.loads(run_command(*arguments, "--timeline", "--out", ".", "--json").stdout)
+    options = ["--timeline", "--out", ".", "--per-video", "--json"]
+    (output,) = json.loads(run_command(*arguments, *options).stdout)
     rows = list(csv.DictReader(Path("day2-2.csv").read_text().splitlines()))
     assert [row["label"] for row in rows] == [item["label"] for item in output["intervals"]]
     assert f"blue,1,{output['totals']['blue']['seconds']}" in Path("day2-2.totals.csv").read_text()

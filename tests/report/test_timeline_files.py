@@ -42,7 +42,7 @@ def test_totals_of_a_partly_unfamiliar_recording_have_the_scored_seconds():
     intervals = [Interval(*span, 0.9) for span in spans]
     rows = make_total_rows([Timeline("a.mp4", ["groom", "rear", "dig"], intervals)])
     assert rows[1:4] == [
-        ["a.mp4", "groom", 1, 4, 7],
-        ["a.mp4", "rear", 1, 2, 7],
-        ["a.mp4", "dig", 0, 0, 7],
+        ["a.mp4", "groom", 1, 4, 0, 7],
+        ["a.mp4", "rear", 1, 2, 0, 7],
+        ["a.mp4", "dig", 0, 0, 0, 7],
     ]

@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from functools import partial
 from json import dumps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
@@ -17,7 +17,11 @@ from vidrift.cli import options
 from vidrift.cli.output import print_result, sanitize_text, serialize_failures
 from vidrift.cli.results import ResultPrinter
 from vidrift.cli.runs import format_evaluation, serialize_totals
-from vidrift.errors import VidriftError
+from vidrift.errors import VideoError, VidriftError
+
+if TYPE_CHECKING:
+    from vidrift.recipe import ReadOptions
+    from vidrift.segmentation.timeline import Timeline
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +51,15 @@ def predict(
     closed_set: Annotated[
         bool, temporal("Every moment shows one of the run's classes.", "--closed-set")
     ] = False,
-    out: Annotated[Path | None, temporal("Write csv, subtitles and plots.", metavar="DIR")] = None,
+    out: Annotated[
+        Path | None, temporal("Write events.csv, totals.csv and a page.", metavar="DIR")
+    ] = None,
+    per_video: Annotated[
+        bool, temporal("Also write each video's tables, subtitles and plot.", "--per-video")
+    ] = False,
+    draw: Annotated[
+        bool, temporal("Also write each video with its labels drawn on it.", "--draw")
+    ] = False,
     cache: options.CachePath = options.DEFAULT_CACHE,
     keep_features: options.KeepFeatures = False,
     precision: options.Precision = "auto",
@@ -68,6 +80,8 @@ def predict(
     for name, value in {"window": window, "hop": hop, "smooth": smooth}.items():
         if value is not None and not timeline:
             raise VidriftError(f"--{name} requires --timeline.")
+    if out is None and (per_video or draw):
+        raise VidriftError(f"{'--draw' if draw else '--per-video'} requires --out DIR.")
     if csv and json:
         raise VidriftError("--csv and --json are mutually exclusive. Pass only one.")
     if out is not None and out.is_file():
@@ -83,8 +97,13 @@ def predict(
         if timeline
         else model.predict_all
     )
+    # A stream of paths has no end at which to write combined tables.
+    per_video |= is_streaming
     printer = ResultPrinter(
-        model.classes, "csv" if csv else "json" if json else "table", out, is_streaming
+        model.classes,
+        "csv" if csv else "json" if json else "table",
+        None if is_streaming else out,
+        is_streaming,
     )
 
     def label_sources(paths: list[str]) -> list[Any]:
@@ -103,7 +122,32 @@ def predict(
         if timeline:
             warn_of_unscored_time(results)
         sys.stdout.flush()
+        if out is not None:
+            reading = model.recipes[0].reading
+            printer.has_failures |= not _write_recordings(results, out, per_video, draw, reading)
     raise Exit(1 if printer.has_failures else 0)
+
+
+def _write_recordings(
+    timelines: list["Timeline"], out: Path, per_video: bool, draw: bool, reading: "ReadOptions"
+) -> bool:
+    """Write the optional files of each recording, and return whether all could be written."""
+    from vidrift.report.timeline_files import write_recording_files
+
+    is_complete = True
+    for timeline in (item for item in timelines if not item.error):
+        paths = write_recording_files(timeline, out) if per_video else []
+        if draw:
+            from vidrift.inference.labelled_video import write_labelled_video
+
+            try:
+                paths.append(write_labelled_video(timeline, out, reading))
+            except VideoError as error:
+                logger.warning(f"No labelled video: {error}")
+                is_complete = False
+        for path in paths:
+            logger.info(f"Wrote {path}")
+    return is_complete
 
 
 def _iter_stdin_paths() -> Iterator[list[str]]:

@@ -11,6 +11,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from vidrift.datasets import BACKGROUND
+from vidrift.datasets.formats.predictions import TIMELINE_COLUMNS
 from vidrift.errors import format_list
 from vidrift.files import PathLike, write_atomically, write_csv
 from vidrift.report.ethogram import (
@@ -34,34 +35,27 @@ from vidrift.segmentation.timeline import (
 
 MAX_ROWS = 25
 MAX_PAGE_RECORDINGS = 200
+TOTAL_COLUMNS = ("video", "label", "count", "seconds", "trained_on", "scored_seconds")
 
 
 def make_interval_rows(timelines: Sequence[Timeline]) -> list[list[object]]:
-    header: list[object] = ["video", "start", "end", "seconds", "label", "probability"]
-    return [header] + [
-        [timeline.video, start, end, round(end - start, TIME_DIGITS), label, round(probability, 4)]
-        for timeline in timelines
-        for start, end, label, probability in timeline.intervals
-    ]
+    rows: list[list[object]] = [[*TIMELINE_COLUMNS, "trained_on"]]
+    for timeline in timelines:
+        for start, end, label, probability in timeline.intervals:
+            cells = [start, end, round(end - start, TIME_DIGITS), label, round(probability, 4)]
+            rows.append([timeline.video, *cells, int(timeline.trained_on)])
+    return rows
 
 
 def make_total_rows(timelines: Sequence[Timeline]) -> list[list[object]]:
     """Return a row for each video and class. Without scored time, its totals are empty cells."""
-    rows: list[list[object]] = [["video", "label", "count", "seconds", "scored_seconds"]]
+    rows: list[list[object]] = [[*TOTAL_COLUMNS]]
     for timeline in (item for item in timelines if not item.error):
         scored_seconds = timeline.scored_seconds
         for label, totals in timeline.totals.items():
             cells = ["" if value is None else value for value in totals]
-            rows.append([timeline.video, label, *cells, scored_seconds])
+            rows.append([timeline.video, label, *cells, int(timeline.trained_on), scored_seconds])
     return rows
-
-
-def add_training_column(
-    rows: list[list[object]], timelines: Sequence[Timeline]
-) -> list[list[object]]:
-    """Append the column trained_on to a table whose first column is the video."""
-    fitted = {timeline.video for timeline in timelines if timeline.trained_on}
-    return [[*rows[0], "trained_on"], *([*row, int(row[0] in fitted)] for row in rows[1:])]
 
 
 def format_webvtt(intervals: Sequence[Interval]) -> str:
@@ -129,8 +123,8 @@ def write_timelines(timelines: Sequence[Timeline], directory: PathLike) -> list[
         return []
     names = [("events", "csv"), ("totals", "csv"), ("timelines", "html")]
     events_file, totals_file, page_file = files = _find_unused_paths(directory, names)
-    write_csv(events_file, add_training_column(make_interval_rows(readable), readable))
-    write_csv(totals_file, add_training_column(make_total_rows(readable), readable))
+    write_csv(events_file, make_interval_rows(readable))
+    write_csv(totals_file, make_total_rows(readable))
     shown = readable[:MAX_PAGE_RECORDINGS]
     notes = [describe_unscored_time(readable)]
     if failed := [timeline.video for timeline in timelines if timeline.error]:
@@ -152,7 +146,7 @@ def write_timelines(timelines: Sequence[Timeline], directory: PathLike) -> list[
 def write_recording_files(timeline: Timeline, directory: PathLike) -> list[Path]:
     """Write NAME.csv, NAME.totals.csv, NAME.vtt and NAME.png for the recording NAME."""
     files = choose_recording_paths(timeline, directory, ("csv", "totals.csv", "vtt", "png"))
-    write_csv(files[0], add_training_column(make_interval_rows([timeline]), [timeline]))
+    write_csv(files[0], make_interval_rows([timeline]))
     write_csv(files[1], make_total_rows([timeline]))
     write_atomically(files[2], format_webvtt(timeline.intervals).encode(errors="backslashreplace"))
     save_figure(plot_timeline(timeline), files[3])
