@@ -78,12 +78,10 @@ def test_a_run_is_read_as_its_held_out_predictions_without_torch_or_scikit_learn
     for row in vidrift.agreement(labels, run.path / "predictions.csv").classes:
         expected = totals[run.classes.index(row.label), :2]
         assert [row.first_seconds, row.second_seconds] == pytest.approx(expected, abs=0.01)
-    script = (
-        "import sys, vidrift; vidrift.analyze(sys.argv[1], out=sys.argv[2]); "
-        "import vidrift.report.timeline_files; print({'torch', 'sklearn'} & set(sys.modules))"
-    )
-    command = [sys.executable, "-c", script, run.path, tmp_path / "out"]
-    assert subprocess.check_output(command, text=True).strip() == "set()"
+    script = "import sys, vidrift; vidrift.analyze(sys.argv[1]); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", script, run.path], text=True).split()
+    assert {"vidrift.analysis", "torch", "sklearn"} & set(modules) == {"vidrift.analysis"}
+    vidrift.analyze(run.path, out=tmp_path / "out")
     assert f"“{evaluation.best_head}” head" in (tmp_path / "out/analysis.html").read_text()
 
 

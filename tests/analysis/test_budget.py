@@ -66,7 +66,9 @@ def test_an_unfamiliar_cohort_is_no_treatment_effect(tmp_path):
     half, none = [(0, 6, "groom"), (30, 60, "unfamiliar")], [(0, 60, "unfamiliar")]
     full = [(0, 6, "groom"), (30, 36, "groom")]
     events = {"a": full, "b": full, "c": half, "d": half, "e": none}
-    design = write_table(tmp_path / "design.csv", "path,condition", zip(events, "xxyyy", strict=False))
+    design = write_table(
+        tmp_path / "design.csv", "path,condition", zip(events, "xxyyy", strict=True)
+    )
     result = vidrift.analyze(write_timeline(tmp_path / "events.csv", events), design)
     for measure in ("seconds", "fraction", "bouts"):
         row = find_difference(result, measure=measure)
@@ -179,7 +181,9 @@ def test_the_command_writes_tables_and_a_page_in_which_names_stay_text(tmp_path)
     true = {video: [(0, n + 1, label)] for n, video in enumerate("abcd")}
     events = write_timeline(tmp_path / "events.csv", true)
     labels = write_labels(tmp_path / "labels.csv", true, {key: [(0, 6)] for key in true}, "audit")
-    design = write_table(tmp_path / "d.csv", "path,condition", zip(true, ["x", "x", name, name], strict=False))
+    design = write_table(
+        tmp_path / "d.csv", "path,condition", zip(true, ["x", "x", name, name], strict=True)
+    )
     options = ["--design", design, "--labels", labels, "--out", tmp_path / "out", "--json"]
     document = json.loads(run_command("analyze", events, *options).stdout)
     assert document["differences"][0]["estimate"] == pytest.approx(2)

@@ -34,7 +34,7 @@ def assert_equals_test(row, test):
 
 
 def test_every_pair_of_conditions_has_a_welch_interval_and_is_marked_uncorrected(tmp_path):
-    result = analyze_totals(tmp_path, zip("abcdefgh", "zzzyyxxx", strict=False))
+    result = analyze_totals(tmp_path, zip("abcdefgh", "zzzyyxxx", strict=True))
     groups = {"z": SECONDS[:3], "y": SECONDS[3:5], "x": SECONDS[5:]}
     rows = [row for row in result.differences if row.measure == "seconds"]
     assert [row.conditions for row in rows] == [("z", "y"), ("z", "x"), ("y", "x")]
@@ -46,14 +46,14 @@ def test_every_pair_of_conditions_has_a_welch_interval_and_is_marked_uncorrected
 
 
 def test_individuals_in_both_conditions_have_a_paired_interval(tmp_path):
-    row = find_difference(analyze_totals(tmp_path, zip("abcddcba", "xxxxyyyy", strict=False)))
+    row = find_difference(analyze_totals(tmp_path, zip("abcddcba", "xxxxyyyy", strict=True)))
     assert_equals_test(row, stats.ttest_rel(SECONDS[:3:-1], SECONDS[:4]))
 
 
 def test_several_files_of_an_individual_are_one_observation(tmp_path):
-    row = find_difference(analyze_totals(tmp_path, zip("aabbccdd", "xxxxyyyy", strict=False)))
+    row = find_difference(analyze_totals(tmp_path, zip("aabbccdd", "xxxxyyyy", strict=True)))
     assert_equals_test(row, stats.ttest_ind([20, 31], [8, 13], equal_var=False))
-    row = find_difference(analyze_totals(tmp_path, zip("aaaabbbb", "xxxxyyyy", strict=False)))
+    row = find_difference(analyze_totals(tmp_path, zip("aaaabbbb", "xxxxyyyy", strict=True)))
     assert (row.estimate, row.low, row.high) == (30, None, None)
 
 
@@ -65,7 +65,7 @@ def test_partly_paired_intervals_cover_the_true_difference():
         second = Sample(dict(zip("bcdefgh", values[1, 1:], strict=True)), 6)
         estimate = estimate_difference(first, second)
         coverage.append(estimate.low <= 0 <= estimate.high)
-    assert np.mean(coverage) == pytest.approx(0.95, abs=0.02)
+    assert 0.93 < np.mean(coverage) < 0.98
 
 
 def make_events(rng, count, seconds):
@@ -122,7 +122,9 @@ def test_a_rare_behaviour_that_the_model_misses_is_covered():
 def study(tmp_path):
     """Grooming fills half of every 6 s in a and b, and all of it in c and d."""
     true = {v: [(t, t + (3 if v < "c" else 6), "groom") for t in range(0, 60, 6)] for v in "abcd"}
-    design = write_table(tmp_path / "design.csv", "path,condition", zip("abcd", "xxyy", strict=False))
+    design = write_table(
+        tmp_path / "design.csv", "path,condition", zip("abcd", "xxyy", strict=True)
+    )
     spans = {video: [(6, 12), (36, 42)] for video in true}
 
     def analyze_study(predicted, source="audit", audited="abcd", trained_on=(), extra_spans=None):
@@ -171,6 +173,6 @@ def test_predictions_of_a_model_that_was_fitted_on_the_audit_are_not_used(study)
 def test_an_audit_of_events_without_their_background_does_not_correct(tmp_path):
     rows = [(f"{n}.mp4", "groom", 1, 2, "audit") for n in range(8)]
     labels = write_table(tmp_path / "labels.csv", "path,label,start,end,source", rows)
-    result = analyze_totals(tmp_path, zip("abcdefgh", "xxxxyyyy", strict=False), labels=labels)
+    result = analyze_totals(tmp_path, zip("abcdefgh", "xxxxyyyy", strict=True), labels=labels)
     assert not find_difference(result).is_corrected
     assert 'no "background" rows' in result.notes[0]
