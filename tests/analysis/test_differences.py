@@ -14,8 +14,9 @@ from tests.analysis.helpers import (
     write_table,
     write_timeline,
 )
-from vidrift.analysis.correction import correct_totals, make_audit_sample
+from vidrift.analysis.differences import compare_conditions, make_conditions
 from vidrift.analysis.intervals import Sample, estimate_difference
+from vidrift.analysis.sessions import Session
 
 DURATION, SPAN_COUNT, DRAW_COUNT = 600, 100, 150
 SECONDS = [3, 5, 4, 9, 8, 12, 20, 11]
@@ -84,23 +85,19 @@ def simulate_audits(bout_counts, bout_seconds, recalls, audited_count=6):
             for pair in zip(true, found, strict=True)
         ])  # fmt: skip
         totals.append(count * bout_seconds)
-    outcomes = []
+    outcomes, expected = [], totals[1] - totals[0]
     for _ in range(DRAW_COUNT):
-        samples, audit_means = [], []
+        sessions, audit_totals = [], [0, 0]
         for number, individuals in enumerate(conditions):
             sizes = rng.permutation([10] * audited_count + [0] * (6 - audited_count))
-            recordings = [
-                make_audited_recording(*pair, draw_spans(rng, 0, SPAN_COUNT, size))
-                for pair, size in zip(individuals, sizes, strict=True)
-            ]
-            audits = [make_audit_sample(recording, ["groom"]) for recording in recordings]
-            seconds, variance, degrees = correct_totals(audits)
-            values = {f"{number}-{index}": value for index, (value,) in enumerate(seconds)}
-            samples.append(Sample(values, degrees, variance[0]))
-            audit_means.append(10 * sum(audit.true.sum() for audit in audits) / audited_count)
-        estimate, expected = estimate_difference(*samples), totals[1] - totals[0]
-        errors = estimate.value - expected, audit_means[1] - audit_means[0] - expected
-        outcomes.append([*errors, estimate.low <= expected <= estimate.high])
+            for pair, size in zip(individuals, sizes, strict=True):
+                recording = make_audited_recording(*pair, draw_spans(rng, 0, SPAN_COUNT, size))
+                sessions.append(Session(str(len(sessions)), str(number), "", {}, recording))
+                audited = pair[0].restrict_to(recording.audit).get_bouts("groom")
+                audit_totals[number] += 10 * np.diff(audited).sum() / audited_count
+        row = compare_conditions(make_conditions(sessions, ["groom"]), ["groom"])[0]
+        errors = row.estimate - expected, audit_totals[1] - audit_totals[0] - expected
+        outcomes.append([*errors, row.is_corrected and row.low <= expected <= row.high])
     return np.transpose(outcomes)
 
 

@@ -1,13 +1,13 @@
 """Corrects predicted totals with audit spans, by a regression estimator.
 
 This is prediction-powered inference (Angelopoulos et al., 2023). An individual's seconds of a class
-are `P w + U * (Y - p w) / L`, where `P` has the predicted seconds of every class in the
-`U` seconds that the model scored, `p` the same in the `L` audited seconds, and `Y` is the true
-seconds there. The estimate is unbiased for any coefficients `w` that do not depend on the
-individual's own audit, so they are fitted on the other individuals.
+are `w P + U (Y - w p) / L`, where `P` is the predicted seconds in the `U` seconds that the model
+scored, `p` the predicted seconds in the `L` audited seconds, and `Y` the true seconds there. The
+estimate is unbiased for any slope `w` that does not depend on the individual's own audit, so `w` is
+fitted on all the other individuals.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -44,16 +44,18 @@ class AuditSample:
     true: np.ndarray  # (spans, classes) seconds
 
     def compute_moments(self) -> np.ndarray:
-        """Return (2, classes, classes): the centred sums of products x'x and x'y."""
-        weights = self.lengths / self.lengths.sum() if len(self.lengths) else self.lengths
-        x = self.covariates - np.outer(weights, self.covariates.sum(0))
-        return np.stack([x.T @ x, x.T @ self.true])
+        """Return (2, classes): the centred sums of x * x and x * y, for covariates x and true y."""
+        rates = self.covariates.sum(0) / (self.lengths.sum() or 1)
+        x = self.covariates - np.outer(self.lengths, rates)
+        return np.stack([(x * x).sum(0), (x * self.true).sum(0)])
 
-    def estimate_errors(self, coefficients: np.ndarray) -> np.ndarray:
+    def estimate_errors(self, pooled_moments: np.ndarray) -> np.ndarray:
         """Return the estimate of the true totals minus `predicted_totals`."""
-        residuals = (self.true - self.covariates @ coefficients).sum(0)
+        squares, products = pooled_moments - self.compute_moments()
+        slopes = products / squares
+        residuals = (self.true - slopes * self.covariates).sum(0)
         expansion = self.population_seconds / self.lengths.sum()
-        return self.covariate_totals @ coefficients + expansion * residuals - self.predicted_totals
+        return slopes * self.covariate_totals + expansion * residuals - self.predicted_totals
 
 
 class CorrectedTotals(NamedTuple):
@@ -97,7 +99,16 @@ def make_audit_sample(recording: Recording, classes: Sequence[str]) -> AuditSamp
     )
 
 
-def correct_totals(samples: Sequence[AuditSample]) -> CorrectedTotals | None:
+def pool_moments(samples: Iterable[AuditSample]) -> np.ndarray:
+    """Sum the moments of all conditions, and those of one correctly predicted half of a span.
+
+    The latter makes the slope 1 for a class that the audit says nothing about.
+    """
+    prior = np.array((AUDIT_SPAN_SECONDS / 2) ** 2)
+    return sum((sample.compute_moments() for sample in samples), prior)
+
+
+def correct_totals(samples: Sequence[AuditSample], moments: np.ndarray) -> CorrectedTotals | None:
     """Correct the individuals of one condition. Return None if too few of them have an audit.
 
     Individuals without an audit get the mean error rate of the others. The others' deviations from
@@ -112,7 +123,7 @@ def correct_totals(samples: Sequence[AuditSample]) -> CorrectedTotals | None:
     if audited_count < min(predicted_count, 2):
         return None
     audited = [sample for sample in samples if len(sample.lengths)]
-    errors = _estimate_errors(audited)
+    errors = np.array([sample.estimate_errors(moments) for sample in audited])
     error_rates = errors.sum(0) / durations[is_audited].sum()
     seconds += np.outer(durations, error_rates)
     deviations = errors - np.outer(durations[is_audited], error_rates)
@@ -126,23 +137,6 @@ def correct_totals(samples: Sequence[AuditSample]) -> CorrectedTotals | None:
     return CorrectedTotals(seconds, unseen_variance, degrees_of_freedom)
 
 
-def _get_span_seconds(samples: Sequence[AuditSample]) -> float:
-    return float(np.median(np.concatenate([sample.lengths for sample in samples])))
-
-
-def _estimate_errors(samples: Sequence[AuditSample]) -> np.ndarray:
-    """Fit each individual's coefficients on the others, by ridge regression towards the identity.
-
-    The penalty equals one span of each class that was predicted correctly.
-    """
-    prior = _get_span_seconds(samples) ** 2 * np.eye(len(samples[0].exact_totals))
-    moments = prior + sum(sample.compute_moments() for sample in samples)
-    return np.array([
-        sample.estimate_errors(np.linalg.solve(*(moments - sample.compute_moments())))
-        for sample in samples
-    ])  # fmt: skip
-
-
 def _compute_unseen_variance(
     samples: Sequence[AuditSample], population_seconds: float
 ) -> np.ndarray:
@@ -152,7 +146,7 @@ def _compute_unseen_variance(
     of Agresti and Caffo (2000), a pseudo-observation prevents that. Its size is the length-weighted
     mean of the class's seconds per span, counting one full span.
     """
-    span_seconds = _get_span_seconds(samples)
+    span_seconds = float(np.median(np.concatenate([sample.lengths for sample in samples])))
     true = np.concatenate([sample.true for sample in samples]).clip(max=span_seconds)
     event_seconds = ((true**2).sum(0) + span_seconds**2) / (true.sum(0) + span_seconds)
     expansion = population_seconds / sum(sample.lengths.sum() for sample in samples)

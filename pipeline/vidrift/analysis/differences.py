@@ -2,13 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import combinations
+from itertools import combinations, compress
 from typing import NamedTuple
 
 import numpy as np
 
 from vidrift.analysis.budget import MEASURES, compute_budget, make_bins
-from vidrift.analysis.correction import correct_totals, count_missing_spans, make_audit_sample
+from vidrift.analysis.correction import (
+    correct_totals,
+    count_missing_spans,
+    make_audit_sample,
+    pool_moments,
+)
 from vidrift.analysis.intervals import Sample, estimate_difference
 from vidrift.analysis.recording import Recording
 from vidrift.analysis.sessions import Session, join_sessions
@@ -64,35 +69,38 @@ class Condition:
         classes: Sequence[str],
         best_completeness: float,
     ) -> None:
-        self.name, self.recordings = name, recordings
+        self.name = name
+        self.recordings = recordings
+        self.audits = [make_audit_sample(recording, classes) for recording in recordings.values()]
+        self.has_audit = any(len(recording.audit) for recording in recordings.values())
+        self.has_predictions = any(audit.population_seconds for audit in self.audits)
+        self.missing_span_count = count_missing_spans(self.audits)
         completeness = np.array([_compute_completeness(item) for item in recordings.values()])
         is_incomplete = completeness < MIN_RELATIVE_COMPLETENESS * best_completeness
+        self.scaled_individuals = list(compress(recordings, is_incomplete))
         self._scales = np.where(is_incomplete, best_completeness / completeness, 1)
-        self.scaled_individuals = [n for n, x in zip(recordings, is_incomplete, strict=True) if x]
+        self._classes = classes
         self.measured = {
             (label, measure): sample
             for label in classes
             for measure, sample in self._measure(label)
         }
-        samples = [make_audit_sample(recording, classes) for recording in recordings.values()]
-        self.has_audit = any(len(recording.audit) for recording in recordings.values())
-        self.has_predictions = any(sample.population_seconds for sample in samples)
-        self.missing_span_count = count_missing_spans(samples)
         self.corrected: dict[tuple[str, str], Sample] | None = None
-        if samples and (totals := correct_totals(samples)):
-            scored_seconds = np.array([item.scored_seconds for item in recordings.values()])
-            self.corrected = {
-                (label, measure): Sample(
-                    dict(zip(recordings, factors * totals.seconds[:, column], strict=True)),
-                    totals.degrees_of_freedom,
-                    totals.unseen_variance[column] * np.mean(factors**2),
-                )
-                for column, label in enumerate(classes)
-                for measure, factors in (
-                    ("seconds", self._scales),
-                    ("fraction", 1 / scored_seconds),
-                )
-            }
+
+    def apply_correction(self, pooled_moments: np.ndarray) -> None:
+        """Set `corrected`, if enough individuals have an audit."""
+        if not self.audits or (totals := correct_totals(self.audits, pooled_moments)) is None:
+            return
+        scored_seconds = np.array([item.scored_seconds for item in self.recordings.values()])
+        self.corrected = {
+            (label, measure): Sample(
+                dict(zip(self.recordings, factors * totals.seconds[:, column], strict=True)),
+                totals.degrees_of_freedom,
+                totals.unseen_variance[column] * np.mean(factors**2),
+            )
+            for column, label in enumerate(self._classes)
+            for measure, factors in (("seconds", self._scales), ("fraction", 1 / scored_seconds))
+        }
 
     def _measure(self, label: str) -> Iterator[tuple[str, Sample]]:
         """An individual that never shows the class has its recording's length as its latency."""
@@ -131,9 +139,11 @@ def make_conditions(sessions: Sequence[Session], classes: Sequence[str]) -> list
         (_compute_completeness(item) for items in recordings.values() for item in items.values()),
         default=1.0,
     )
-    return [
-        Condition(name, items, classes, best_completeness) for name, items in recordings.items()
-    ]
+    conditions = [Condition(*item, classes, best_completeness) for item in recordings.items()]
+    moments = pool_moments(audit for condition in conditions for audit in condition.audits)
+    for condition in conditions:
+        condition.apply_correction(moments)
+    return conditions
 
 
 def _describe_correction(pair: Sequence[Condition], measure: str) -> str:
