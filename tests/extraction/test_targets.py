@@ -215,6 +215,8 @@ def test_the_options_of_a_format_1_cache_start_a_new_cache_and_leave_it_intact(c
     assert "Starting a new cache" in caplog.text
     assert_same_features(vidrift.open_cache(stored.path), stored)
     assert run_extract("videos").extraction.reused == 3
+    with pytest.raises(VidriftError, match="cannot be extended"):
+        run_extract("videos", cache=stored.path)
 
 
 @pytest.mark.parametrize(

@@ -144,7 +144,7 @@ def join_sequences(views: Sequence[Sequences], scaling: JoinScaling | None = Non
     for view in others:
         if view.step_shape[1:] != first.step_shape[1:]:
             raise VidriftError("`join` requires caches with the same `grid`.")
-        for index in np.flatnonzero(view.lengths != first.lengths):
+        for index in np.flatnonzero(view.lengths != first.lengths).tolist():
             _check_durations(_get_timing(first, index), _get_timing(view, index))
     return Sequences(_JoinedSource(views, scaling)) if others else first
 
@@ -161,7 +161,9 @@ def fit_join_scaling(training_clips: Sequences) -> JoinScaling | None:
     moments = np.zeros((2, source.step_shape[0]))
     for row, offset, steps in zip(training_clips.rows, offsets[:-1], sample_by_clip, strict=True):
         if len(steps):
-            values = np.concatenate(source.read_parts(row, steps - offset), 1, dtype=np.float64)
+            values = np.concatenate(
+                source.read_parts(int(row), steps - offset), 1, dtype=np.float64
+            )
             cells = values.reshape(*values.shape[:2], -1)
             moments[0] += cells.mean(2).sum(0)
             moments[1] += np.square(cells).mean(2).sum(0)

@@ -83,7 +83,7 @@ class TargetResolver:
                 if self._inherit_reading(copies) or inherited != options:
                     options, manifest = inherited, self._read_manifest(inherited, given)
             selected = self._select_candidate(copies)
-            if selected and selected in copies and not selected.has_source:
+            if selected and not selected.has_source:
                 directory = selected.directory  # the source was moved, not copied
         recipe = self.requested
         if selected and self._is_requested(selected.recipe):
@@ -91,7 +91,7 @@ class TargetResolver:
         elif selected:
             stored = BackboneAssets.from_directory(selected.directory.backbone)
             weights_file = weights_file or stored.weights_file
-            recipe = _keep_recipe(selected)
+            recipe = _load_previous_recipe(selected)
         recipe = replace(recipe, reading=self.reading)
         if not selected or recipe != selected.recipe:
             directory = next((c.directory for c in previous if c.recipe == recipe), None)
@@ -217,6 +217,11 @@ class TargetResolver:
     def _get_new_directory(
         self, recipe: Recipe, options: SourceOptions, candidates: list[ExistingCache]
     ) -> CacheDirectory:
+        if self.is_single_cache and any(str(c.recipe) == str(recipe) for c in candidates):
+            raise VidriftError(
+                f"{self.root} cannot be extended, because these options now give other features. "
+                f"To start a new cache, pass `cache={str(self.root.parent)!r}`."
+            )
         # A cache keeps its name when its source moves, so the first name may be in use.
         occupied = [] if self.is_single_cache else [c.directory for c in candidates]
         for attempt in itertools.count():
@@ -227,7 +232,7 @@ class TargetResolver:
         return directory
 
 
-def _keep_recipe(cache: ExistingCache) -> Recipe:
+def _load_previous_recipe(cache: ExistingCache) -> Recipe:
     """Return the recipe with the options of the previous extraction, and log them."""
     name = cache.directory.path.name
     recipe = update_recipe(cache.recipe)
