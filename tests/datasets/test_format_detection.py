@@ -66,3 +66,12 @@ def test_an_export_with_renamed_columns_is_a_table(read_events):
     text = DATAVYU.replace("act.onset", "act.onset (ms)").replace("act.offset", "act.offset (ms)")
     columns = {"label": "act.code", "start": "#2", "end": "#3", "ignore": "*"}
     assert read_events(text, "day1.csv", columns=columns)[0] == ("day1.mp4@1-3", "groom")
+
+
+def test_a_row_of_totals_is_not_an_event(read_events):
+    with pytest.raises(VidriftError, match="row 5: this row seems to sum"):
+        read_events(f"behavior,start,end,notes\n{ROWS}Total,14,19,\n", "day1.csv")
+
+
+def test_a_row_with_only_a_note_is_not_a_clip(read_events):
+    assert read_events(f"behavior,start,end,notes\n,,,lights off\n{ROWS}", "day1.csv") == EVENTS

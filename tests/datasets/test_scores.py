@@ -40,3 +40,15 @@ def test_a_score_beside_an_unknown_text_column_is_ambiguous(write_label_file):
     path = write_label_file("path,kind,score\na.mp4,wave,0.9\nb.mp4,clap,0.8\n")
     with pytest.raises(VidriftError, match="'label': 'kind'"):
         read_manifest(path, check_files=False)
+
+
+def test_thousands_separators_are_removed(write_label_file):
+    path = write_label_file("path;score\na.mp4;2,5\nb.mp4;-1.250,5\nc.mp4;2 000\n")
+    assert read_scores(path) == [[2.5], [-1250.5], [2000]]
+
+
+@pytest.mark.parametrize(("cell", "cause"), [("2+", "not a number"), ('"1,250"', "could be 1250")])
+def test_an_invalid_or_ambiguous_score_is_rejected(write_label_file, cell, cause):
+    path = write_label_file(f"path,score\na.mp4,2.5\nb.mp4,{cell}\nc.mp4,1\n")
+    with pytest.raises(VidriftError, match=f"row 3: .*{cause}"):
+        read_scores(path)

@@ -8,9 +8,7 @@ from collections.abc import Iterable
 
 from vidrift.datasets.values import (
     MISSING_VALUES,
-    NULLS,
     UNWATCHED,
-    is_number,
     normalize_text,
     quote_text,
 )
@@ -32,16 +30,6 @@ def fold_name(name: str) -> str:
 def _split_names(text: str, separator: str) -> tuple[str, ...]:
     names = (normalize_text(token).strip(", ") for token in re.split(separator, text))
     return tuple(name for name in names if name not in MISSING_VALUES)
-
-
-def parse_scores(cells: Iterable[str]) -> dict[str, tuple[str, ...]] | None:
-    """If all cells are numbers or null, map each to its number as `float` accepts it."""
-    values = {cell: normalize_text(cell) for cell in cells}
-    numbers = {cell: text for cell, text in values.items() if text not in NULLS}
-    if not numbers or not all(is_number(text) or text == UNWATCHED for text in numbers.values()):
-        return None
-    table = str.maketrans(",\u2212", ".-")
-    return {cell: (numbers[cell].translate(table),) if cell in numbers else () for cell in values}
 
 
 def split_cells(source: str, cells: Iterable[str], is_plural: bool) -> dict[str, tuple[str, ...]]:

@@ -13,7 +13,12 @@ from pathlib import Path
 
 from vidrift.datasets.formats import LabelFormat
 from vidrift.datasets.rows import ErrorCollector, LabelRow
-from vidrift.datasets.scan import find_common_directory, scan_directory
+from vidrift.datasets.scan import (
+    find_common_directory,
+    is_video,
+    scan_directory,
+    strip_video_extension,
+)
 from vidrift.datasets.suffix_index import (
     PathSuffixIndex,
     format_ambiguity,
@@ -67,7 +72,7 @@ class VideoPathResolver:
         absolute = os.path.normpath(Path(self._root, path))
         if self.check_files or absolute in self.known_paths:
             return absolute
-        matches = self._known_index.find(path, self.label_format)
+        matches = self._find_known_paths(path)
         if len(matches) != 1 and not self.known_paths:
             matches = [self._root + match for match in self._find_video(path)]
         if len(matches) != 1:
@@ -79,10 +84,17 @@ class VideoPathResolver:
         known = [path.replace(os.sep, "/") for path in self.known_paths]
         return PathSuffixIndex(known, find_common_directory(known))
 
+    def _find_known_paths(self, name: str) -> list[str]:
+        """Imported features are known by names without a video extension."""
+        if matches := self._known_index.find(name, self.label_format):
+            return matches
+        matches = self._known_index.find(strip_video_extension(name), self.label_format)
+        return [path for path in matches if not is_video(path)]
+
     def _count_available_videos(self, name: str) -> int:
         """Return how many videos `name` matches: in the cache if there is one, or else on disk."""
         if self.known_paths and not self.check_files:
-            return len(self._known_index.find(name, self.label_format))
+            return len(self._find_known_paths(name))
         return len(self._find_video(name)) if self.base.is_dir() else 0
 
     def _get_prefix(self, file: str) -> tuple[str, ...]:

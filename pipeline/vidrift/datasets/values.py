@@ -26,7 +26,7 @@ SPLIT_ALIASES = {
     **dict.fromkeys(("test", "testing", "tst", "holdout"), "test"),
 }
 
-_NUMBER = re.compile(r"[-+\u2212]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?")
+_NUMBER = re.compile(r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?")
 _SECONDS = re.compile(r"\+?((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?) ?(?:s|secs?|seconds?)?")
 _TIMECODE = re.compile(r"(?:(\d{1,4}):(?=[0-5]?\d:))?(\d{1,6}):([0-5]?\d(?:\.\d*)?)")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(?:([ ,.'’])\d{3})(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
@@ -59,14 +59,19 @@ def quote_text(text: str, max_length: int = 160) -> str:
     return f'"{printable}{"..." if len(text) > max_length else ""}"'
 
 
+def normalize_number(text: str) -> str:
+    """Return `text` with an ASCII minus sign, a decimal point and no thousands separators."""
+    text = text.replace("\u2212", "-")
+    thousands = _THOUSANDS.fullmatch(text.removeprefix("-"))
+    # A single point or comma is a decimal separator.
+    if thousands and (thousands[1] not in ".," or sum(map(text.count, ".,")) > 1):
+        text = text.replace(thousands[1], "")
+    return text.replace(",", ".")
+
+
 def parse_time(text: str, limit: float = MAX_SECONDS) -> float:
     """Parse `83.5`, `83,5`, `1:23.5` or `0:01:23.5` as seconds."""
-    normalized = normalize_text(text[:60]).lower()
-    thousands = _THOUSANDS.fullmatch(normalized)
-    # A single point or comma is a decimal separator.
-    if thousands and (thousands[1] not in ".," or sum(map(normalized.count, ".,")) > 1):
-        normalized = normalized.replace(thousands[1], "")
-    normalized = normalized.replace(",", ".")
+    normalized = normalize_number(normalize_text(text[:60]).lower())
     if match := _SECONDS.fullmatch(normalized):
         seconds = float(match[1])
     elif match := _TIMECODE.fullmatch(normalized):
@@ -89,26 +94,37 @@ def parse_frame_number(text: str) -> int:
     return int(re.sub(r"\D", "", match[1]))
 
 
+class DecimalFormat:
+    """The decimal separators that a column's unambiguous cells use."""
+
+    def __init__(self, cells: Iterable[str], delimiter: str) -> None:
+        unambiguous = (cell for cell in cells if not _AMBIGUOUS_NUMBER.fullmatch(cell.lstrip("+-")))
+        separators = {match[1] for match in map(_DECIMALS.search, unambiguous) if match}
+        # Spreadsheets delimit cells with semicolons in locales that use a decimal comma.
+        self._separators = separators or ({".", ","} if delimiter == ";" else {"."})
+
+    def check_ambiguity(self, cell: str) -> None:
+        """Raise an error if the cell's separator could be a thousands separator."""
+        ambiguous = _AMBIGUOUS_NUMBER.fullmatch(cell)
+        if ambiguous and ambiguous[1] not in self._separators:
+            integer, fraction = cell.split(ambiguous[1])
+            raise VidriftError(
+                f"{quote_text(cell)} could be {integer}{fraction} or {integer}.{fraction}0. "
+                "Replace it with one of these values."
+            )
+
+
 class TimeColumnParser:
     """Parses the time cells of one table, using all of them to disambiguate each."""
 
     def __init__(self, cells: Iterable[str], delimiter: str) -> None:
         distinct = set(cells)
-        unambiguous = (cell for cell in distinct if not _AMBIGUOUS_NUMBER.fullmatch(cell))
-        separators = {match[1] for match in map(_DECIMALS.search, unambiguous) if match}
-        # Spreadsheets delimit cells with semicolons in locales that use a decimal comma.
-        self._decimal_separators = separators or ({".", ","} if delimiter == ";" else {"."})
+        self._decimal_format = DecimalFormat(distinct, delimiter)
         self._has_mm_ss = any(cell.count(":") == 1 for cell in distinct)
 
     def parse(self, cell: str, seconds_per_unit: float = 1, limit: float = MAX_SECONDS) -> float:
         """Return seconds. `seconds_per_unit` does not apply to a timecode."""
-        ambiguous = _AMBIGUOUS_NUMBER.fullmatch(cell)
-        if ambiguous and ambiguous[1] not in self._decimal_separators:
-            integer, fraction = cell.split(ambiguous[1])
-            raise VidriftError(
-                f"{quote_text(cell)} could be {integer}{fraction} or {integer}.{fraction}0 "
-                "seconds. Replace it with one of these values."
-            )
+        self._decimal_format.check_ambiguity(cell)
         if self._has_mm_ss and _OVER_24_HOURS.fullmatch(cell):
             raise VidriftError(
                 f"{quote_text(cell)} may be {cell[:-3]} (mm:ss) that a spreadsheet converted to "
@@ -120,7 +136,7 @@ class TimeColumnParser:
 
 def is_number(text: str) -> bool:
     """Whether `text` is one number, with a decimal point or a decimal comma."""
-    return bool(_NUMBER.fullmatch(text))
+    return bool(_NUMBER.fullmatch(normalize_number(text)))
 
 
 def is_crop(text: str) -> bool:

@@ -4,7 +4,7 @@ import logging
 import re
 from dataclasses import replace
 
-from vidrift.datasets.class_names import parse_scores, split_cells
+from vidrift.datasets.class_names import split_cells
 from vidrift.datasets.columns import ColumnMapping
 from vidrift.datasets.empty_cells import check_filled_names, check_open_intervals
 from vidrift.datasets.formats.list_files import infer_split, parse_split_name
@@ -13,6 +13,7 @@ from vidrift.datasets.label_file import LabelFile, Record, TableHeader
 from vidrift.datasets.overrides import ColumnOverrides, format_override
 from vidrift.datasets.rows import LabelRow, ReadContext, TimeUnit
 from vidrift.datasets.scan import is_video
+from vidrift.datasets.scores import parse_scores
 from vidrift.datasets.unused_columns import check_overlapping_events, check_unused_columns
 from vidrift.datasets.values import (
     NULLS,
@@ -93,7 +94,11 @@ def read_table(
     check_unused_columns(columns, records, context, TABLE_ROLES)
     columns.report(records, context)
     video = None if "path" in indices else get_default_video(header.file, context)
-    labels_by_cell = _parse_label_cells(columns, records)
+    _check_total_row(records, context)
+    label_cells = (cells[index] for _, cells in records for index in columns.label_indices)
+    labels_by_cell = parse_scores(columns, records, context.errors) or split_cells(
+        header.location.file, label_cells, columns.is_plural
+    )
     parser = IntervalParser(columns, records)
     rows = []
     for location, cells in records:
@@ -102,7 +107,8 @@ def read_table(
             labels = tuple(name for i in columns.label_indices for name in labels_by_cell[cells[i]])
             row = parse_clip_fields((location, cells), columns, video)
             start, end = parser.parse_interval(cells)
-            rows.append(row._replace(labels=labels, start=start, end=end, unit=parser.unit))
+            if video is None or labels or (start, end) != (None, None):  # not only a note
+                rows.append(row._replace(labels=labels, start=start, end=end, unit=parser.unit))
     check_filled_names(rows, columns, context)
     check_overlapping_events(columns, records, rows, context)
     open_ended = [row.location for row in rows if (row.start is None) != (row.end is None)]
@@ -114,15 +120,11 @@ def read_table(
     return rows
 
 
-def _parse_label_cells(columns: ColumnMapping, records: list[Record]) -> dict[str, tuple[str, ...]]:
-    """In a comma-separated file, or under a plural heading, `1,2` is a list and not a number."""
-    cells = [cells[index] for _, cells in records for index in columns.label_indices]
-    has_decimal_commas = columns.header.delimiter != "," and not columns.is_plural
-    if columns.has_score_heading or has_decimal_commas or not any("," in cell for cell in cells):
-        scores = parse_scores(cells)
-        if scores is not None:
-            return scores
-    return split_cells(columns.header.location.file, cells, columns.is_plural)
+def _check_total_row(records: list[Record], context: ReadContext) -> None:
+    """A spreadsheet's last row may sum the times, and would be read as an event."""
+    names = [next(filter(None, cells)).lower().rstrip(":") for _, cells in records]
+    if len(names) > 1 and names[-1] in ("total", "totals", "sum") and names.count(names[-1]) == 1:
+        context.errors.add(records[-1][0], "this row seems to sum the rows above. Delete it.")
 
 
 def get_default_video(file: LabelFile, context: ReadContext, stem: str | None = None) -> str:
