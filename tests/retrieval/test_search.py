@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from safetensors.numpy import load_file
 from typer.testing import CliRunner
 
 import vidrift
@@ -81,6 +82,7 @@ def test_index_is_rebuilt_after_new_features_or_corruption(tmp_path):
     cache = write_recordings(tmp_path)
     expected = vidrift.search(tmp_path, example="a.mp4@10-12")
     (path,) = (cache.path / "search").iterdir()
+    assert load_file(path)["values"].shape == (800, 16)
     inode = path.stat().st_ino
     assert vidrift.search(tmp_path, example="a.mp4@10-12") == expected
     assert path.stat().st_ino == inode

@@ -79,7 +79,7 @@ class _Query(NamedTuple):
 
 
 class SearchIndex:
-    """Answers any number of queries on one cache, in memory that does not grow with its features.
+    """Answers any number of queries on one cache, without reading its features again.
 
     It covers all cached steps of the cache's videos, labelled or not. The first query of each kind
     writes a compact table into the cache, which later indexes of the same shards reuse. Like a
