@@ -20,6 +20,7 @@ INT8_LEVELS = 63
 IMPORTED = "imported"  # the backbone of features imported from .npy files
 WEIGHTS_FILE_PREFIX = "sha256:"
 RESIZE_MODES = ("crop", "squash", "pad")
+FOCUS_MODES = ("none", "motion")
 SAMPLING_MODES = ("fps", "every", "frames", "segments")
 # timm's `crop_mode`, and "center" with its offset rounded down, as in transformers.
 CROP_MODES = ("center", "squash", "border", "center-floor")
@@ -238,6 +239,8 @@ class Framing:
         crop_mode: How "crop" scales the frame: one of CROP_MODES.
         border_color: The RGB padding of crop_mode="border".
         preprocessing: The recipe's preprocessing version.
+        focus: One of FOCUS_MODES. With "motion", the frame is first cropped to its subject, which
+            depends on other frames. So `read_frames` applies it, and `frame_picture` does not.
 
     Example:
         >>> metadata = model.export_onnx("model.onnx", with_backbone=True)
@@ -251,6 +254,11 @@ class Framing:
     crop_mode: str = "center"
     border_color: tuple[int, ...] = (0, 0, 0)
     preprocessing: int = PREPROCESSING_VERSION
+    focus: str = "none"
+
+    @property
+    def has_focus(self) -> bool:
+        return self.focus != "none"
 
 
 @dataclass(frozen=True)

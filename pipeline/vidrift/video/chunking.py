@@ -12,8 +12,10 @@ import xxhash
 
 from vidrift.errors import VideoError
 from vidrift.recipe import Box, Framing, Sampling
+from vidrift.video.focusing import iter_focused_frames
+from vidrift.video.frames import DecodedFrame
 from vidrift.video.jobs import Chunk, DecodeJob
-from vidrift.video.sampling import StepPlan, plan_steps
+from vidrift.video.sampling import StepPlan, plan_steps, select_first_frames
 from vidrift.video.sources import FrameSource
 from vidrift.video.transforms import check_crop
 
@@ -40,6 +42,7 @@ class PendingChunk:
     source_indices: np.ndarray  # (distinct frames,) increasing frame indices in the source
     frame_indices: np.ndarray  # (steps, segment length) indices into `source_indices`
     frames: list[Any] = field(default_factory=list)  # parallel to `source_indices`
+    geometry: list[np.ndarray] = field(default_factory=list)  # likewise, with a focus
 
 
 def _split_selection(selection: StepSelection, max_frames: int) -> Iterator[PendingChunk]:
@@ -50,28 +53,50 @@ def _split_selection(selection: StepSelection, max_frames: int) -> Iterator[Pend
             yield PendingChunk(selection, steps, distinct, distinct.searchsorted(indices))
 
 
-def iter_chunks(
-    source: FrameSource, selections: Sequence[StepSelection], framing: Framing | None = None
-) -> Iterator[PendingChunk]:
-    """Yield each chunk as soon as its last frame is decoded.
-
-    Each frame is decoded once and transformed once per crop. Only partly filled chunks are held
-    in memory. Without `framing`, chunks have `DecodedFrame`s and are as small as possible.
-    """
-    max_frames = min(MAX_CHUNK_FRAMES, MAX_CHUNK_BYTES // (3 * framing.size**2)) if framing else 1
+def _find_required_frames(source: FrameSource, selections: Sequence[StepSelection]) -> np.ndarray:
     is_required = np.zeros(len(source.timestamps.times), bool)
     for selection in selections:
         for steps in filter(None, selection.step_ranges):
             for indices in selection.plan.iter_frame_indices(steps):
                 is_required[indices] = True
-    required_indices = np.flatnonzero(is_required)
+    return np.flatnonzero(is_required)
+
+
+def _decode_with_subjects(
+    source: FrameSource, selections: Sequence[StepSelection], framing: Framing | None
+) -> Iterator[DecodedFrame]:
+    by_crop = defaultdict(list)
+    for selection in selections:
+        if any(selection.step_ranges):
+            by_crop[selection.crop].append(selection)
+    indices = {crop: _find_required_frames(source, group) for crop, group in by_crop.items()}
+    return iter_focused_frames(source, indices, framing)
+
+
+def iter_chunks(
+    source: FrameSource,
+    selections: Sequence[StepSelection],
+    framing: Framing | None = None,
+    has_focus: bool = False,
+) -> Iterator[PendingChunk]:
+    """Yield each chunk as soon as its last frame is decoded.
+
+    Each frame is decoded once and transformed once per crop. Only partly filled chunks are held
+    in memory. Without `framing`, chunks have `DecodedFrame`s and are as small as possible.
+    `has_focus` locates the subject in each frame, which a `framing` with a focus requires.
+    """
+    max_frames = min(MAX_CHUNK_FRAMES, MAX_CHUNK_BYTES // (3 * framing.size**2)) if framing else 1
+    required_indices = _find_required_frames(source, selections)
     if not len(required_indices):
         return
     iterators = (_split_selection(selection, max_frames) for selection in selections)
     chunks = enumerate(heapq.merge(*iterators, key=lambda chunk: chunk.source_indices[0]))
     upcoming = next(chunks, None)
     waiting = defaultdict(list)  # frame index -> (sequence number, chunk) that needs it next
-    frames = source.iter_frames(required_indices, framing)
+    if has_focus:
+        frames = _decode_with_subjects(source, selections, framing)
+    else:
+        frames = source.iter_frames(required_indices, framing)
     for index, frame in zip(required_indices, frames, strict=True):
         while upcoming and upcoming[1].source_indices[0] == index:
             waiting[index].append(upcoming)
@@ -81,6 +106,8 @@ def iter_chunks(
             if (crop := chunk.selection.crop) not in by_crop:
                 by_crop[crop] = frame.resize(framing, crop) if framing else frame
             chunk.frames.append(by_crop[crop])
+            if has_focus:
+                chunk.geometry.append(frame.subjects[crop].geometry)
             if len(chunk.frames) < len(chunk.source_indices):
                 waiting[chunk.source_indices[len(chunk.frames)]].append((sequence_number, chunk))
             else:
@@ -106,9 +133,11 @@ def iter_job_chunks(
             step_ranges = plan.find_overlapping_steps(request.spans)
             selections.append(StepSelection(plan, step_ranges, request.crop, request.key))
 
-    for chunk in iter_chunks(source, selections, framing):
+    for chunk in iter_chunks(source, selections, framing, framing.has_focus):
         positions, steps = chunk.selection.plan.positions, chunk.steps
         is_last, frames = steps.stop == len(positions), np.stack(chunk.frames)
+        output_indices = chunk.selection.plan.get_output_indices(steps)
+        first_frames = select_first_frames(chunk.frame_indices, output_indices, sampling)
         yield Chunk(
             key=chunk.selection.key,
             positions=positions[steps.start : steps.stop],
@@ -119,5 +148,6 @@ def iter_job_chunks(
             frame_indices=chunk.frame_indices,
             duration=timestamps.duration if is_last else None,
             cut_short=source.is_corrupt,
-            output_indices=chunk.selection.plan.get_output_indices(steps),
+            output_indices=output_indices,
+            geometry=np.stack(chunk.geometry)[first_frames] if framing.has_focus else None,
         )

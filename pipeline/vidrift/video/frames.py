@@ -1,12 +1,15 @@
 """A decoded frame, and the one choice of how it is resized to a backbone's input."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 from typing import Self
 
 import numpy as np
+from PIL import Image
 
 from vidrift.recipe import Box, Framing
+from vidrift.video.subject import Subject
 from vidrift.video.transforms import (
     Size,
     check_crop,
@@ -32,6 +35,9 @@ class DecodedFrame:
             size and the name of an interpolation.
         source_size: The (width, height) of the video's first frame, which crop boxes refer to.
         scalable_size: This frame's (width, height), if `convert` can scale it.
+
+    Attributes:
+        subjects: The subject within each crop, if the frame was read with a focus.
     """
 
     def __init__(
@@ -40,7 +46,8 @@ class DecodedFrame:
         source_size: Size,
         scalable_size: Size | None = None,
     ) -> None:
-        self._convert, self._source_size, self._scalable_size = convert, source_size, scalable_size
+        self._convert, self.source_size, self._scalable_size = convert, source_size, scalable_size
+        self.subjects: dict[Box | None, Subject] = {}
 
     @classmethod
     def from_rgb(cls, rgb: np.ndarray, source_size: Size) -> Self:
@@ -52,12 +59,20 @@ class DecodedFrame:
 
     def to_rgb(self, crop: Box | None = None) -> np.ndarray:
         """Return the frame, or its crop, at full resolution. Results share their memory."""
-        check_crop("frame", crop, *self._source_size)
-        return crop_frame(self._rgb, crop, *self._source_size) if crop else self._rgb
+        check_crop("frame", crop, *self.source_size)
+        return crop_frame(self._rgb, crop, *self.source_size) if crop else self._rgb
+
+    def make_thumbnail(self, size: Size, crop: Box | None = None) -> np.ndarray:
+        """Return the frame, or its crop, reduced to `size` by averaging."""
+        is_large = self._scalable_size and math.prod(self._scalable_size) > MAX_FULL_SIZE_PIXELS
+        if is_large and not crop:
+            return self._convert(size, "box")
+        return np.asarray(Image.fromarray(self.to_rgb(crop)).resize(size, Image.Resampling.BOX))
 
     def resize(self, framing: Framing, crop: Box | None = None) -> np.ndarray:
         """Return the backbone's input, of shape (framing.size, framing.size, 3)."""
         size = self._scalable_size
+        crop = self.subjects[crop].box if framing.has_focus else crop
         if crop or not size or not is_scaled_in_conversion(size, framing):
             return frame_picture(self.to_rgb(crop), framing)
         rgb = self._convert(compute_scaled_size(size, framing), framing.interpolation)

@@ -67,6 +67,7 @@ class Chunk:
         duration: The video's duration in seconds. Set only if `until` is infinity.
         cut_short: Whether truncation or corruption has been detected in the file so far.
         output_indices: (steps,) each step's index within its segment, if steps share segments.
+        geometry: (steps, values) the subject's geometry in each step's first frame, with a focus.
 
     Example:
         >>> segments = chunk.frames[chunk.frame_indices]  # (steps, segment length, size, size, 3)
@@ -82,6 +83,7 @@ class Chunk:
     duration: float | None = None
     cut_short: bool = False
     output_indices: np.ndarray | None = None
+    geometry: np.ndarray | None = None
 
 
 @dataclass(frozen=True)

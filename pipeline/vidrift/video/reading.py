@@ -88,9 +88,10 @@ def read_frames(
         crop = x, y, width, height
     is_legacy = framing is not None and framing.preprocessing == 1
     options = ReadOptions(frame_rate, image_pattern, intensity_range, is_legacy)
+    has_focus = framing is not None and framing.has_focus
     return (
         (seconds, (frame.resize(framing, crop) if framing else frame.to_rgb(crop)).copy())
-        for step in read_steps(os.fspath(path), sampling, (start, end), crop, options)
+        for step in read_steps(os.fspath(path), sampling, (start, end), crop, options, has_focus)
         for seconds, frame in step
     )
 
@@ -127,10 +128,12 @@ def read_steps(
     interval: Span | None = None,
     crop: Box | None = None,
     options: ReadOptions = DEFAULT_OPTIONS,
+    has_focus: bool = False,
 ) -> Iterator[list[tuple[float, DecodedFrame]]]:
     """Yield the frames of each step in `interval`, after checking that they contain `crop`.
 
     Without `interval`, the steps are those of a stream: no segment extends past the last frame.
+    With `has_focus`, each frame has the subject within `crop`.
     """
     # decord runs only in worker processes. PyAV gives the same pixels.
     with translate_av_errors(path):
@@ -146,7 +149,7 @@ def read_steps(
         else:
             steps = range(len(plan.positions))
         has_warned = False
-        for chunk in iter_chunks(source, [StepSelection(plan, [steps])]):
+        for chunk in iter_chunks(source, [StepSelection(plan, [steps], crop)], None, has_focus):
             if source.is_corrupt and not has_warned:
                 has_warned = True
                 message = f"{path} is truncated or corrupt; reading its decodable frames."

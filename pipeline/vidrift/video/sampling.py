@@ -114,6 +114,14 @@ def locate_segments(
     return starts[:, None] + offsets, indices - starts
 
 
+def select_first_frames(
+    frame_indices: np.ndarray, output_indices: np.ndarray | None, sampling: Sampling
+) -> np.ndarray:
+    """Return each step's own first frame, given (steps, segment length) `frame_indices`."""
+    columns = 0 if output_indices is None else output_indices * sampling.frames_per_step
+    return frame_indices[np.arange(len(frame_indices)), columns]
+
+
 def _plan_shared_segments(
     path: str, timestamps: FrameTimestamps, sampling: Sampling, interval: Span | None
 ) -> SharedSegmentPlan:

@@ -18,9 +18,10 @@ import numpy as np
 
 from vidrift.errors import VideoError
 from vidrift.files import PathLike
-from vidrift.recipe import ReadOptions, Sampling
+from vidrift.recipe import Box, ReadOptions, Sampling
 from vidrift.video.conversion import FrameConverter
 from vidrift.video.demuxing import Demuxer, open_container, translate_av_errors
+from vidrift.video.focusing import StreamFrame, iter_focused_stream
 from vidrift.video.frames import DecodedFrame
 from vidrift.video.intensity import estimate_range
 from vidrift.video.reading import TimedFrame, read_steps
@@ -39,6 +40,7 @@ class StreamSegment(NamedTuple):
     times: list[float]  # of the steps
     frames: list[DecodedFrame]
     output_indices: np.ndarray | None = None  # of the steps, if they share the segment
+    geometry: np.ndarray | None = None  # of the subject at each step, with a focus
 
 
 def stream_frames(source: PathLike | int, fps: float | None = None) -> Iterator[TimedFrame]:
@@ -65,29 +67,47 @@ def stream_frames(source: PathLike | int, fps: float | None = None) -> Iterator[
 
 
 def iter_stream_steps(
-    source: PathLike | int, sampling: Sampling, options: ReadOptions = DEFAULT_OPTIONS
+    source: PathLike | int,
+    sampling: Sampling,
+    options: ReadOptions = DEFAULT_OPTIONS,
+    crop: Box | None = None,
+    has_focus: bool = False,
 ) -> Iterator[tuple[float, list[DecodedFrame]]]:
-    """Yield each step's time and frames, for `fps` or `every` sampling."""
+    """Yield each step's time and frames, for `fps` or `every` sampling.
+
+    With `has_focus`, each frame has the subject within `crop`.
+    """
     name = str(source) if isinstance(source, int) else os.fspath(source)
     if name != "-" and not name.isdecimal() and (Path(name).is_file() or Path(name).is_dir()):
-        for step in read_steps(name, sampling, options=options):
+        for step in read_steps(name, sampling, None, crop, options, has_focus):
             yield step[0][0], [frame for _, frame in step]
         return
     with translate_av_errors(name):
         demuxer = Demuxer(name, _open_live_input(name), frame_rate=options.frame_rate)
         with closing(demuxer):
-            yield from sample_stream(name, _iter_timed_frames(demuxer, options), sampling)
+            frames = _iter_timed_frames(demuxer, options)
+            frames = iter_focused_stream(frames, crop) if has_focus else frames
+            yield from sample_stream(name, frames, sampling)
 
 
 def iter_stream_segments(
-    source: PathLike | int, sampling: Sampling, options: ReadOptions = DEFAULT_OPTIONS
+    source: PathLike | int,
+    sampling: Sampling,
+    options: ReadOptions = DEFAULT_OPTIONS,
+    crop: Box | None = None,
+    has_focus: bool = False,
 ) -> Iterator[StreamSegment]:
     """Yield each segment as soon as its last frame has arrived."""
+
+    def stack_geometry(frames: Iterable[DecodedFrame]) -> np.ndarray | None:
+        return np.stack([frame.subjects[crop].geometry for frame in frames]) if has_focus else None
+
     if (size := sampling.segment_steps) == 1:
-        steps = iter_stream_steps(source, sampling, options)
-        yield from (StreamSegment([seconds], frames) for seconds, frames in steps)
+        steps = iter_stream_steps(source, sampling, options, crop, has_focus)
+        for seconds, frames in steps:
+            yield StreamSegment([seconds], frames, None, stack_geometry(frames[:1]))
         return
-    samples = iter_stream_steps(source, sampling.frame_sampling, options)
+    samples = iter_stream_steps(source, sampling.frame_sampling, options, crop, has_focus)
     timed_frames = ((seconds, frame) for seconds, frames in samples for frame in frames)
     count = sampling.frames_per_step
     recent: deque[list[tuple[float, DecodedFrame]]] = deque(maxlen=size)
@@ -96,7 +116,8 @@ def iter_stream_segments(
         indices = range(len(recent) - len(new_steps), len(recent))
         members, output_indices = locate_segments(indices, len(recent), size)
         frames = [frame for member in members[0] for _, frame in recent[member]]
-        yield StreamSegment([step[0][0] for step in new_steps], frames, output_indices)
+        geometry = stack_geometry(step[0][1] for step in new_steps)
+        yield StreamSegment([step[0][0] for step in new_steps], frames, output_indices, geometry)
 
 
 def _open_live_input(name: str) -> av.container.InputContainer:
@@ -114,9 +135,7 @@ def _open_live_input(name: str) -> av.container.InputContainer:
     raise VideoError(name, "there is no such file, pipe or camera; check the path or camera index")
 
 
-def _iter_timed_frames(
-    demuxer: Demuxer, options: ReadOptions
-) -> Iterator[tuple[float, float, DecodedFrame]]:
+def _iter_timed_frames(demuxer: Demuxer, options: ReadOptions) -> Iterator[StreamFrame]:
     """Yield (time, duration, frame). High-depth input is scaled by its first frame's range."""
     frames = demuxer.iter_frames()
     first_frame = demuxer.read_first_frame(frames)

@@ -10,7 +10,7 @@ import numpy as np
 from vidrift.recipe import Span
 
 # In seconds. Many containers round timestamps to milliseconds.
-_START_TOLERANCE = 0.001_001
+START_TOLERANCE = 0.001_001
 _END_TOLERANCE = 0.002  # the end is a rounded timestamp plus a rounded duration
 MAX_FORWARD_GAP = 3600.0  # a longer gap is a discontinuity, in formats that allow those
 _MAX_BACKWARD_GAP = 0.25  # a longer step backwards is a discontinuity in any format
@@ -33,7 +33,7 @@ class FrameTimestamps:
     @cached_property
     def _display_starts(self) -> np.ndarray:
         """The time from which each frame counts as displayed."""
-        return self.times - np.minimum(_START_TOLERANCE, np.diff(self.times, prepend=-np.inf) / 2)
+        return self.times - np.minimum(START_TOLERANCE, np.diff(self.times, prepend=-np.inf) / 2)
 
     def find_frames_at(self, seconds: np.ndarray | float) -> np.ndarray:
         """Return the index of the frame that is displayed at each time, or 0 before the first."""
@@ -47,7 +47,7 @@ class FrameTimestamps:
     def find_last_frame_before(self, seconds: float) -> int:
         if seconds >= self.duration:
             return len(self.times) - 1
-        return int(np.searchsorted(self.times, seconds - _START_TOLERANCE)) - 1
+        return int(np.searchsorted(self.times, seconds - START_TOLERANCE)) - 1
 
     @property
     def grid_end(self) -> float:
