@@ -279,11 +279,13 @@ class Recipe:
     reading: ReadOptions = field(default_factory=ReadOptions)
     int8_levels: int | None = None  # None with `int8`: 127 on processors with VNNI, otherwise 63
     second_weights: str | None = None  # the published weights of a backbone's second network
+    focus: str = "none"
 
     def __post_init__(self) -> None:
         check_number("`size`", self.size, 32, 1024, integer=True)
         check_number("`grid`", self.grid, 1, 32, integer=True)
         check_choice("`resize`", self.resize, RESIZE_MODES)
+        check_choice("`focus`", self.focus, FOCUS_MODES)
         if self.int8_levels is not None:
             check_number("int8_levels", self.int8_levels, 1, 127, integer=True)
 
@@ -298,10 +300,15 @@ class Recipe:
             f"weights={self.weights[:19]!r}": self.weights.startswith(WEIGHTS_FILE_PREFIX),
             f"layer={self.layer!r}": self.layer is not None,
             f"grid={self.grid}": self.grid > 1,
+            f"focus={self.focus!r}": self.has_focus,
             "mirror=True": self.mirror,
             "precision='int8'": self.int8,
         } | {self.reading.format_arguments(): self.reading != ReadOptions()}
         return f"`{', '.join(text for text, is_set in arguments.items() if is_set)}`"
+
+    @property
+    def has_focus(self) -> bool:
+        return self.focus != "none"
 
     @property
     def read_options(self) -> ReadOptions:
@@ -339,6 +346,7 @@ class Recipe:
             "transform": self.transform and self.transform.to_json(),
             "int8_levels": self.int8_levels,
             "second_weights": self.second_weights,
+            "focus": self.has_focus and self.focus,
         }
         return stored | {key: value for key, value in optional.items() if value}
 
@@ -360,4 +368,5 @@ class Recipe:
             reading=ReadOptions.from_json(get_field(stored, "reading", dict, optional=True) or {}),
             int8_levels=get_field(stored, "int8_levels", int, optional=True),
             second_weights=get_field(stored, "second_weights", str, optional=True),
+            focus=get_field(stored, "focus", str, optional=True) or "none",
         )

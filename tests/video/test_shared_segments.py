@@ -51,7 +51,7 @@ def test_each_step_selects_its_frame_in_files_and_streams(count, mode, amount, s
     if mode != "fps":
         return
 
-    def iter_steps(source, frame_sampling, options):
+    def iter_steps(source, frame_sampling, *options):
         return sample_stream(source, [(i / 10, 0.1, i) for i in range(count)], frame_sampling)
 
     with patch.object(streams, "iter_stream_steps", iter_steps):

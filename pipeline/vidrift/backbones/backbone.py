@@ -41,6 +41,7 @@ class Backbone(nn.Module):
             transform.crop_mode,
             border_color=tuple(round(255 * min(max(value, 0), 1)) for value in transform.mean),
             preprocessing=recipe.preprocessing,
+            focus=recipe.focus,
         )
 
     def forward(self, pixels: Tensor) -> Tensor:

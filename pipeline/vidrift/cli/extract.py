@@ -36,6 +36,7 @@ def extract(
     size: Annotated[int | None, image("Pixels per edge.", show_default="the backbone's")] = None,
     resize: Annotated[str | None, image("squash, pad or crop.", show_default="squash")] = None,
     crop: Annotated[str | None, image("Crop frames to this box.", metavar="X,Y,W,H")] = None,
+    focus: Annotated[str | None, image("motion or none.")] = None,
     mirror: Annotated[bool | None, image("Average with the mirror image.", "--mirror")] = None,
     frame_rate: Annotated[
         float | None, sampling("Of images and raw streams.", show_default="25")

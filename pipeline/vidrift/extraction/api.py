@@ -46,6 +46,7 @@ def extract(
     size: int | None = None,
     resize: str | None = None,
     crop: Box | str | None = None,
+    focus: str | None = None,
     grid: int | None = None,
     mirror: bool | None = None,
     frame_rate: float | None = None,
@@ -73,7 +74,7 @@ def extract(
         cache: The parent directory of the caches, or one cache.
         backbone: A built-in, registered or timm name, "hf:ORG/NAME", "MODULE:FACTORY", or an
             `nn.Module` as described in `register_backbone`. The default is "resnet50".
-        preset: "fast", "balanced" or "accurate": defaults for the backbone and the sampling.
+        preset: "fast", "balanced" or "accurate": defaults for the backbone, sampling and focus.
         weights: A safetensors file or a state dict that replaces the published weights.
         layer: The name of an earlier stage to take features from.
         fps: Sample this many steps per second. The default is 5, or 1 for a segment backbone.
@@ -85,6 +86,8 @@ def extract(
         size: The side of the backbone's input, in pixels.
         resize: "squash" (the default), "pad" or "crop".
         crop: A box (x, y, width, height) to use instead of the full frame.
+        focus: "motion" crops each frame to its moving subject, and adds channels for the subject's
+            position and shape. The default is "none", or "motion" with a `preset`.
         grid: Keep a `grid` x `grid` feature map for each step.
         mirror: Average each feature with that of the horizontally flipped input.
         frame_rate: Frames per second of raw streams, TIFF stacks and image directories.
@@ -118,7 +121,7 @@ def extract(
         "backbone": resolve_backbone_name(backbone), "preset": preset, "weights": weights,
         "layer": layer, "fps": fps, "every": every, "frames": frames, "segments": segments,
         "segment_length": segment_length, "segment_stride": segment_stride, "size": size,
-        "resize": resize, "grid": grid, "mirror": mirror,
+        "resize": resize, "focus": focus, "grid": grid, "mirror": mirror,
     }  # fmt: skip
     reading = ReadOptions(frame_rate, image_pattern, intensity_range)
     partition = Partition.parse(shard) if shard else None

@@ -13,6 +13,7 @@ import numpy as np
 from vidrift.cache.shard import TrackChunk
 from vidrift.extraction.feature_extractor import FeatureExtractor
 from vidrift.video import Chunk
+from vidrift.video.subject import prepend_geometry
 
 MAX_RECENT_BYTES = 32 * 2**20
 FLUSH_TIMEOUT_SECONDS = 5.0  # then a partial batch runs, so that slow decoding is still saved
@@ -30,6 +31,7 @@ class _PendingChunk(NamedTuple):
     header: TrackChunk
     slots: list[_FeatureSlot]
     output_indices: np.ndarray | None
+    geometry: np.ndarray | None
 
 
 class FeatureBatcher:
@@ -51,7 +53,9 @@ class FeatureBatcher:
             chunk.key, chunk.positions, chunk.times, chunk.until, chunk.duration, chunk.cut_short
         )
         slots = self._assign_slots(chunk)
-        self._pending.append(_PendingChunk(time.monotonic(), header, slots, chunk.output_indices))
+        self._pending.append(
+            _PendingChunk(time.monotonic(), header, slots, chunk.output_indices, chunk.geometry)
+        )
         self._collect_results(self._max_running)
         yield from self._iter_completed()
         if self._pending and time.monotonic() - self._pending[0][0] > FLUSH_TIMEOUT_SECONDS:
@@ -103,11 +107,12 @@ class FeatureBatcher:
 
     def _iter_completed(self) -> Iterator[tuple[TrackChunk, np.ndarray]]:
         while self._pending:
-            _, header, slots, output_indices = self._pending[0]
+            _, header, slots, output_indices, geometry = self._pending[0]
             features = [slot.feature for slot in slots if slot.feature is not None]
             if len(features) < len(slots):
                 return
             self._pending.popleft()
             if output_indices is not None:
                 features = [f[index] for f, index in zip(features, output_indices, strict=True)]
-            yield header, self.extractor.merge_features(np.stack(features), len(header.times))
+            merged = self.extractor.merge_features(np.stack(features), len(header.times))
+            yield header, merged if geometry is None else prepend_geometry(merged, geometry)

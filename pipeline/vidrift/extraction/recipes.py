@@ -25,9 +25,9 @@ DEFAULT_BACKBONE = "resnet50"
 DEFAULT_RESIZE = "squash"  # keeps the full frame
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "fast": {"backbone": "resnet18", "fps": 2},
-    "balanced": {"backbone": "xclip-dinov2", "size": 160, "fps": 2},
-    "accurate": {"backbone": "xclip-dinov2"},
+    "fast": {"backbone": "resnet18", "fps": 2, "focus": "motion"},
+    "balanced": {"backbone": "xclip-dinov2", "size": 160, "fps": 2, "focus": "motion"},
+    "accurate": {"backbone": "xclip-dinov2", "focus": "motion"},
 }
 MAX_PROCESSOR_ERROR = 2.0  # the mean difference of a hub model's pixels, in 8-bit levels
 

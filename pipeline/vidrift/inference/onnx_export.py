@@ -145,6 +145,11 @@ def _load_float_backbone(model: Predictor) -> Backbone:
             f"{model.recipes[0].backbone} encodes several steps at once, which the graph cannot. "
             "Omit `with_backbone`, or train on an image backbone such as dinov2-small."
         )
+    if model.recipes[0].has_focus:
+        raise VidriftError(
+            "The graph cannot locate the subject. Omit `with_backbone`, or extract with "
+            "`focus='none'`."
+        )
     if (recipe := model.recipes[0]).int8:
         logger.warning("The exported backbone is float32, but the head was trained on int8.")
     return load_backbone(recipe, model.provider.extractors[0].assets.weights_file)

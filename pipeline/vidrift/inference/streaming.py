@@ -23,6 +23,7 @@ from vidrift.inference.timelines import reject_window_options
 from vidrift.recipe import Box, Sampling
 from vidrift.segmentation.timeline import MIN_SECONDS
 from vidrift.video.streams import StreamSegment, drop_stale_items, iter_stream_segments
+from vidrift.video.subject import prepend_geometry
 
 MAX_WINDOW_STEPS = 100_000
 MAX_NOVELTY_STEPS = 256
@@ -99,7 +100,9 @@ def classify_stream(
         drop = isinstance(source, int) or not (Path(source).is_file() or Path(source).is_dir())
 
     def iter_pixels() -> Generator[tuple[int, StreamSegment, list[np.ndarray]], None, None]:
-        segments = iter_stream_segments(source, sampling, model.recipes[0].read_options)
+        options = model.recipes[0].read_options
+        has_focus = any(recipe.has_focus for recipe in model.recipes)
+        segments = iter_stream_segments(source, sampling, options, crop, has_focus)
         for index, segment in enumerate(segments):
             frames = segment.frames
             resized = ([frame.resize(r.framing, crop) for frame in frames] for r in runners)
@@ -109,12 +112,16 @@ def classify_stream(
     def iter_features(stack: ExitStack) -> Iterator[tuple[int, float, np.ndarray]]:
         extractors = [FeatureExtractor(stack.enter_context(runner)) for runner in runners]
         segments = drop_stale_items(iter_pixels) if drop else iter_pixels()
-        for first_step, (times, _, output_indices), pixels in stack.enter_context(
+        for first_step, (times, _, output_indices, geometry), pixels in stack.enter_context(
             closing(segments)
         ):
             parts = [
                 extractor.extract_segment(frames, output_indices, sampling.frames_per_step)
                 for extractor, frames in zip(extractors, pixels, strict=True)
+            ]
+            parts = [
+                prepend_geometry(part, geometry) if recipe.has_focus else part
+                for part, recipe in zip(parts, model.recipes, strict=True)
             ]
             parts = [part.astype(np.float16) for part in parts]  # as in a cache
             features = join_steps(parts, model.provider.join_scaling)

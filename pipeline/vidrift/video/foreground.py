@@ -16,7 +16,6 @@ MIN_RELATIVE_SCORE = 0.3  # of the peak
 MIN_AREA_FRACTION = 0.002
 MIN_RELATIVE_MASS = 0.4  # of the largest component
 MIN_CONTRAST_RATIO = 0.6
-POWER = 2
 TRIMMED_MASS = 0.02  # on each side of the bounds
 
 
@@ -66,10 +65,12 @@ def find_foreground_bounds(
     current = sum_by_component(np.abs(descriptor[0]).max(0) * counts.astype(np.int16))
     previous = sum_by_component((np.abs(stacked[:, 0]).max(1) * changes).sum(0, dtype=np.int16))
     is_large = sum_by_component(weights > 0) >= MIN_AREA_FRACTION * weights.size
-    masses = sum_by_component(weights) * (is_large & (current >= MIN_CONTRAST_RATIO * previous))
+    masses = sum_by_component(np.sqrt(weights)) * (
+        is_large & (current >= MIN_CONTRAST_RATIO * previous)
+    )
     if not masses.any():
         return None
-    weights = weights**POWER * (masses >= MIN_RELATIVE_MASS * masses.max())[components]
+    weights = weights**2 * (masses >= MIN_RELATIVE_MASS * masses.max())[components]
     left, right = _find_central_range(weights.sum(0))
     top, bottom = _find_central_range(weights.sum(1))
     return np.array([left, top, right, bottom])

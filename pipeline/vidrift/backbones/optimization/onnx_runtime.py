@@ -104,12 +104,12 @@ def hash_weights(backbone: Backbone) -> str:
 
 
 def _hash_recipe(recipe: Recipe) -> str:
-    """The sampling rate and the read options do not change the graph, so they are left out."""
+    """The sampling rate, the focus and the read options do not change the graph."""
     sampling = replace(recipe.sampling, mode="fps", amount=1)
     identity = [
         __version__,
         torch.__version__,
-        replace(recipe, sampling=sampling, reading=ReadOptions()).to_json(),
+        replace(recipe, sampling=sampling, reading=ReadOptions(), focus="none").to_json(),
     ]
     return xxhash.xxh3_64_hexdigest(json.dumps(identity).encode())
 
