@@ -24,11 +24,13 @@ from vidrift.cache import Cache
 from vidrift.datasets import BACKGROUND
 from vidrift.files import write_csv
 from vidrift.runs import Run
+from vidrift.runs.options import TrainOptions
 from vidrift.segmentation.decoding import find_segments
-from vidrift.segmentation.heads import StepHead, make_step_head
+from vidrift.segmentation.heads import StepHead
 from vidrift.segmentation.heads.neural import CropBatches, TcnStepHead
 from vidrift.segmentation.metrics import score_recording
-from vidrift.segmentation.steps import StepLabels, make_step_labels
+from vidrift.segmentation.steps import StepLabels
+from vidrift.training.selection import make_step_labels
 
 PUBLISHED_ROWS = {  # accuracy, edit and F1@10 on 50 Salads, with these features
     "Spatial CNN (Lea et al., 2017)": (54.9, 24.8, 32.3),
@@ -64,7 +66,7 @@ def import_recordings(directory: Path, recordings: Iterator[Recording], fps: flo
 
 def iter_recordings(cache: Cache, split: str | None = None) -> Iterator[Recording]:
     """Yield a cache's recordings, with `split` in place of the label file's if it is given."""
-    steps = make_step_labels([cache], partial=False)
+    steps = make_step_labels([cache], TrainOptions(unmarked_ends=BACKGROUND))
     splits = {clip.path: clip.split for clip in cache.manifest.clips}
     for item in steps.recordings:
         labels = np.array(steps.classes)[item.labels.argmax(1)]
@@ -131,7 +133,7 @@ def run_speed(directory: Path, epochs: int) -> None:
 
     arguments = (*zip(*train, strict=True),)
     start = np.array([time.perf_counter(), time.process_time()])
-    head = make_step_head("reservoir").fit(*arguments, classes=classes.tolist())
+    head = vidrift.make_head("reservoir").fit(*arguments, classes=classes.tolist())
     fit_seconds = np.array([time.perf_counter(), time.process_time()]) - start
     scores = score_labels(head, [head.predict(x).labels for x, _ in test])
     print_row("reservoir", scores, " {:.2f} s, {:.2f} CPU s".format(*fit_seconds))
@@ -206,7 +208,7 @@ def compare_with_windows(
         )
         for name in ("train", "test")
     )
-    steps = make_step_labels([test], partial=False)
+    steps = make_step_labels([test], TrainOptions(unmarked_ends=BACKGROUND))
     print(f"| Model | {' | '.join(TITLES)} | error of all event time | error by class |")
     run = vidrift.train(train, task="segmentation", folds=2, out=directory / "run")
     print_row("segmentation", *score_timelines(run, test, steps))

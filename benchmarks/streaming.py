@@ -31,7 +31,7 @@ from vidrift.datasets import Manifest
 from vidrift.labels import read_manifest
 from vidrift.model_selection.targets import encode_targets
 from vidrift.nn.batching import ClipBatches
-from vidrift.nn.training import Batch, train_network
+from vidrift.nn.training import Batch, make_batch_loss, train_network
 from vidrift.recipe import Recipe, Sampling
 
 MB = 2**20
@@ -101,7 +101,7 @@ def run_training_benchmark(path: Path, labels: np.ndarray, options: argparse.Nam
     )
     network, device, repeated_batch = head.module(), torch.device("cpu"), RepeatedBatch(batches)
     training_options = {
-        "multi_label": True,
+        "compute_loss": make_batch_loss(targets.type.compute_losses),
         "device": device,
         "precision": head.get_training_dtype(train, device),
     }

@@ -21,7 +21,6 @@ import vidrift
 from vidrift.cache import Cache
 from vidrift.datasets import BACKGROUND, Clip
 from vidrift.files import write_csv
-from vidrift.segmentation.events import TimelineScores
 from vidrift.video import write_video
 
 TEST_GROUPS = ("_g01_", "_g02_", "_g03_", "_g04_")  # UCF101's first test split has these groups
@@ -117,37 +116,11 @@ def run_event_detection_benchmark(
     run = vidrift.train(
         cache, heads, window=2, hop=0.4, keep_all=True, out=output_directory / "events"
     )
-    true_intervals: dict[str, list[tuple[float, float]]] = {}
-    for row in vidrift.read_manifest(test_labels).clips:
-        true_intervals.setdefault(row.labels[0], []).append(row.interval)
     print(f"{len(train_clips)} training events; {len(test_clips)} test events in a new recording")
     for head in heads:
         model = vidrift.load_model(run, head, cache=output_directory, keep_features=True)
-        timeline = model.timeline(output_directory / "day2.mp4")
-        predicted = model.calibration.select_labels(timeline.probabilities)
-        class_scores = TimelineScores(model.classes, False)
-        detection_scores = TimelineScores(["event"], False)
-        class_scores.add(true_intervals, timeline.cells, predicted)
-        all_intervals = {
-            "event": sorted(span for spans in true_intervals.values() for span in spans)
-        }
-        detection_scores.add(
-            all_intervals, timeline.cells, ~predicted[:, [model.classes.index(BACKGROUND)]]
-        )
-        overlap_seconds, true_seconds, predicted_seconds = detection_scores.by_second[0]
-        detected_count, true_count, predicted_count = detection_scores.by_event[0]
-        idle_seconds = detection_scores.seconds - true_seconds
-        false_positive_rate = (predicted_seconds - overlap_seconds) / idle_seconds
-        correct_count = class_scores.by_event[:, 0].sum()
-        scores = ", ".join(
-            f"{title} {value:.1%}" for title, value in class_scores.compute_scores().items()
-        )
-        print(
-            f"  {head}: {1 - false_positive_rate:.1%} of idle time is background; "
-            f"{detected_count:.0f} of {true_count:.0f} events detected, "
-            f"{correct_count:.0f} with the correct label; "
-            f"{predicted_count - detected_count:.0f} false positives; {scores}"
-        )
+        scores = model.evaluate(test_labels, unmarked_ends=BACKGROUND).evaluation.best.extra
+        print(f"  {head}:", ", ".join(f"{title} {value:.1%}" for title, value in scores.items()))
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 import os
 import signal
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,19 @@ settings.load_profile("quick")
 
 # ONNX Runtime's official builds send usage data unless this is set before they load.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+# The hub's HTTP client overflows on a timeout of over 24 days.
+for name in ("HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"):
+    if int(os.environ.get(name, 0)) > 86_400:
+        os.environ[name] = "86400"
+
+# Tests write nothing to the user's cache directory, but they do share its downloaded weights.
+USER_CACHE = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser()
+os.environ.setdefault("HF_HOME", str(USER_CACHE / "huggingface"))
+os.environ.setdefault("TORCH_HOME", str(USER_CACHE / "torch"))
+if "PYTEST_XDIST_WORKER" not in os.environ:  # workers inherit the directory
+    TEMPORARY_CACHE = tempfile.TemporaryDirectory(prefix="vidrift-tests-")
+    os.environ["XDG_CACHE_HOME"] = TEMPORARY_CACHE.name
 
 # Tests run in parallel, with one process per core.
 os.environ.setdefault("OMP_NUM_THREADS", "1")

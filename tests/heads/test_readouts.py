@@ -9,8 +9,8 @@ from tests.synthetic import make_labelled_sequences
 from vidrift import VidriftError, make_head
 from vidrift.heads import Head, ridge
 from vidrift.heads.solvers.ridge import fit_kernel_ridge
-from vidrift.heads.solvers.temperature import fit_inverse_temperature
 from vidrift.model_selection.calibration import fit_platt_scaling
+from vidrift.model_selection.target_types import CLASSES
 from vidrift.model_selection.targets import encode_targets
 
 X, Y = make_labelled_sequences(50, signal=0.1)
@@ -91,7 +91,9 @@ def test_calibration_recovers_true_temperature_and_logistic_coefficients():
     rng = np.random.default_rng(0)
     scores = rng.normal(size=(5000, 3))
     matrix = np.eye(3)[(2.5 * scores + rng.gumbel(size=scores.shape)).argmax(1)]
-    assert fit_inverse_temperature(scores, matrix, np.ones(5000)) == pytest.approx(2.5, rel=0.05)
+    assert CLASSES.fit_logit_scale(scores, matrix, np.ones(5000))[0][0] == pytest.approx(
+        2.5, rel=0.05
+    )
     slope, offset = fit_platt_scaling(scores, matrix)
     reference = LogisticRegression(alpha=1e-6).fit(scores[:, :1], matrix[:, 0])
     np.testing.assert_allclose(

@@ -1,42 +1,15 @@
-"""Summary reuse, threaded folds and sparse dropout give the results of the plain paths."""
+"""Threaded folds and sparse dropout give the results of the plain paths."""
 
 import numpy as np
 import pytest
 import torch
 
 import vidrift
-from tests.synthetic import make_labelled_sequences, write_labelled_cache
+from tests.synthetic import make_labelled_sequences
 from vidrift.cache import as_sequences
-from vidrift.heads import motion, summary_cache
+from vidrift.heads import motion
 from vidrift.model_selection.targets import encode_targets
 from vidrift.nn.classifier import Embedding
-
-
-def fit_probabilities(cache, name="esn-ridge", **settings):
-    clips, labels = cache.sequences(), [clip.labels[0] for clip in cache.clips.values()]
-    return vidrift.make_head(name, units=20, **settings).fit(clips, labels).predict_proba(clips)
-
-
-def test_summaries_are_reused_by_later_runs_and_recomputed_if_corrupt(tmp_path, monkeypatch):
-    cache, calls, summarize = write_labelled_cache(tmp_path), [], summary_cache.summarize
-    monkeypatch.setattr(summary_cache, "summarize", lambda *a: calls.append(1) or summarize(*a))
-    expected = fit_probabilities(cache)
-    np.testing.assert_array_equal(fit_probabilities(vidrift.open_cache(tmp_path)), expected)
-    assert len(calls) == 1
-    (path,) = (cache.path / "summaries").iterdir()
-    path.write_bytes(path.read_bytes()[:-500] + bytes(500))
-    np.testing.assert_array_equal(fit_probabilities(cache), expected)
-    for settings in ({"leak": 0.5}, {"activation": "relu"}, {"washout": 1}, {"seed": 1}):
-        fit_probabilities(cache, **settings)
-    assert len(calls) == 6
-
-
-def test_stored_summaries_stay_under_the_size_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(summary_cache, "MAX_DIRECTORY_BYTES", 15_000)
-    cache = write_labelled_cache(tmp_path)
-    for seed in range(4):
-        fit_probabilities(cache, seed=seed)
-    assert 0 < sum(path.stat().st_size for path in (cache.path / "summaries").iterdir()) <= 15_000
 
 
 @pytest.mark.parametrize(("name", "settings"), [("pic", {"epochs": 3}), ("auto", {})])

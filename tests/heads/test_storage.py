@@ -10,7 +10,7 @@ from safetensors.numpy import load_file, save_file
 from tests.synthetic import make_labelled_sequences
 from vidrift import VidriftError, make_head
 from vidrift.heads import Head
-from vidrift.heads.base import serialize_head
+from vidrift.heads.contract import serialize_head
 
 FORMAT_1_MODELS = Path(__file__).parents[1] / "stored/format-1/run/models"
 

@@ -15,7 +15,7 @@ from vidrift import VidriftError, load_model
 from vidrift.backbones.backbone import Backbone
 from vidrift.heads import HEADS
 from vidrift.inference import onnx_export
-from vidrift.model_selection.calibration import Calibration
+from vidrift.model_selection.target_types import CLASSES, LABEL_SETS, Calibration
 from vidrift.recipe import Framing, Sampling
 from vidrift.video import frame_picture
 
@@ -89,13 +89,14 @@ def test_every_head_matches_torch_at_any_length_and_batch_size(color_run, names,
     heads, model = [fit_tiny_head(name, step_shape) for name in names], load_model(color_run.run)
     model.head = SimpleNamespace(
         step_shape_=step_shape,
+        is_per_step=False,
         module=lambda: ConcatenatedHeads(head.module() for head in heads),
         compute_logits=lambda clips: np.hstack([head.compute_logits(clips) for head in heads]),
     )
     # One sigmoid for each column keeps the heads' outputs independent.
-    model.multi_label, model.classes = True, [f"{name} {n}" for name in names for n in range(2)]
+    model.classes = [f"{name} {n}" for name in names for n in range(2)]
     slope, offset = [0.5, 0.7] * len(names), [0.1, -0.2] * len(names)
-    model.calibration = Calibration(slope, offset, [0.5] * len(slope))
+    model.calibration = Calibration(LABEL_SETS, slope, offset, [0.5] * len(slope))
     model.export_onnx("heads.onnx")
     session, rng = onnxruntime.InferenceSession("heads.onnx"), np.random.default_rng(0)
     batches = [[rng.random((n, *step_shape), "f") for n in lengths] for lengths in BATCH_LENGTHS]
@@ -111,7 +112,7 @@ def test_every_head_matches_torch_at_any_length_and_batch_size(color_run, names,
 
 def test_steps_fixes_the_input_and_an_invalid_length_is_an_error(color_run):
     model = load_model(color_run.run, "mean")
-    model.calibration = Calibration([0.1, 0.2], [0.3, -0.3])
+    model.calibration = Calibration(CLASSES, [0.1, 0.2], [0.3, -0.3])
     model.recipes = [replace(model.recipes[0], sampling=Sampling("every", 3, 4, 2))]
     assert model.export_onnx("head.onnx", steps=8)["inputs"]["features"][1] == 8
     session = onnxruntime.InferenceSession("head.onnx")

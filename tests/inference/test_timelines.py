@@ -40,7 +40,7 @@ def event_run(tmp_path_factory):
 
 
 def test_training_on_windows_scores_per_second_and_per_event(event_run):
-    assert event_run.run.classes == ["background", "blue", "red"]
+    assert event_run.run.classes == ["blue", "red", "background"]
     assert "blocks of time" in event_run.run.description["split"]
     extra = event_run.run.results[0]["extra"]
     assert extra["accuracy per second"] > 0.95
@@ -95,7 +95,7 @@ def test_windows_of_a_clip_model_do_not_cross_a_shot_boundary(color_run, tmp_pat
     video = write_scene_video(tmp_path / "both.mp4", 10, [("red", 0, 4), ("blue", 4, 10)], 60)
     first, second = load_model(color_run.run).timeline(video, window=5).intervals
     assert (first.label, second.label, second.end) == ("red", "blue", 10)
-    assert first.end == 3.9  # between the steps at 3.8 and 4
+    assert first.end == 4
     assert min(first.probability, second.probability) > 0.95
 
 

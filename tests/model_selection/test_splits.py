@@ -14,6 +14,7 @@ from vidrift.model_selection import near_duplicates
 from vidrift.model_selection.dataset import Dataset
 from vidrift.model_selection.scoring import Scorer
 from vidrift.model_selection.splits import CrossValidationConfig, make_plan
+from vidrift.model_selection.target_types import CLASSES, get_target_type
 from vidrift.model_selection.targets import Targets
 
 
@@ -31,7 +32,7 @@ def make_dataset(features, labels, videos=None, **columns):
         for n, row in enumerate(names)
     ]
     sequences = as_sequences(np.asarray(features, "f")[:, None])
-    return Dataset(clips, videos, multi_label, sequences)
+    return Dataset(clips, videos, get_target_type(multi_label), sequences)
 
 
 def evaluate_mean_head(data, protocol="auto"):
@@ -64,7 +65,7 @@ def score_on_new_data(features, labels, new_features, new_labels, groups=None):
 def test_folds_test_every_clip_once_and_never_split_a_group(rows, folds):
     rows = [*rows, (rows[0][0], 16)]
     labels, groups = np.array(rows).T
-    splits = Targets(np.eye(4, dtype="f")[labels], groups, False).make_folds(folds, seed=0)
+    splits = Targets(np.eye(4, dtype="f")[labels], groups, CLASSES).make_folds(folds, seed=0)
     assert len(splits) == min(folds, len(set(groups)))
     assert sorted(np.concatenate([test for _, test in splits])) == list(range(len(rows)))
     for train, test in splits:
@@ -74,7 +75,7 @@ def test_folds_test_every_clip_once_and_never_split_a_group(rows, folds):
 
 def test_folds_are_stratified():
     matrix = np.eye(3, dtype="f")[np.repeat([0, 1, 2], [50, 20, 5])]
-    for _, test in Targets(matrix, np.arange(75), False).make_folds(5, seed=1):
+    for _, test in Targets(matrix, np.arange(75), CLASSES).make_folds(5, seed=1):
         assert matrix[test].sum(0).tolist() == [10, 4, 1]
 
 

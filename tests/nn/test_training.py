@@ -4,8 +4,16 @@ from torch import nn
 from torch.nn import functional as F
 
 from vidrift.errors import VidriftError
-from vidrift.nn.training import Batch, TrainingConfig, set_temporary_seed, train_network
+from vidrift.model_selection.target_types import CLASSES, get_target_type
+from vidrift.nn.training import (
+    Batch,
+    TrainingConfig,
+    make_batch_loss,
+    set_temporary_seed,
+    train_network,
+)
 
+CROSS_ENTROPY = make_batch_loss(CLASSES.compute_losses)
 CPU = torch.device("cpu")
 
 
@@ -39,7 +47,13 @@ def test_losses_equal_those_of_a_plain_torch_loop(name, make_optimizer, multi_la
         optimizer.step()
         expected.append(loss.item())
     config = TrainingConfig(5, name, 0.1, 1e-2, cosine=False)
-    losses = train_network(network, batches, config, multi_label=multi_label, device=CPU)
+    losses = train_network(
+        network,
+        batches,
+        config,
+        compute_loss=make_batch_loss(get_target_type(multi_label).compute_losses),
+        device=CPU,
+    )
     assert losses == pytest.approx(expected, rel=1e-4)
 
 
@@ -49,7 +63,9 @@ def test_update_is_retried_after_fp16_gradient_overflow():
         network, batches = make_problem()
         batches[0].weights.mul_(1000)
         config = TrainingConfig(1, "sgd", 1e-3, cosine=False)
-        train_network(network, batches, config, multi_label=False, device=CPU, precision=precision)
+        train_network(
+            network, batches, config, compute_loss=CROSS_ENTROPY, device=CPU, precision=precision
+        )
         networks.append(network)
     assert (networks[0][1].weight - make_problem()[0][1].weight).abs().max() > 0.05
     torch.testing.assert_close(networks[1][1].weight, networks[0][1].weight, atol=2e-3, rtol=0)
@@ -58,7 +74,7 @@ def test_update_is_retried_after_fp16_gradient_overflow():
 def test_zero_lr_multiplier_freezes_only_matching_parameters():
     (network, batches), (initial, _) = make_problem(), make_problem()
     config = TrainingConfig(2, lr_multipliers={"0.": 0.0})
-    train_network(network, batches, config, multi_label=False, device=CPU)
+    train_network(network, batches, config, compute_loss=CROSS_ENTROPY, device=CPU)
     assert torch.equal(network[0].weight, initial[0].weight)
     assert not torch.equal(network[1].weight, initial[1].weight)
 
@@ -66,7 +82,7 @@ def test_zero_lr_multiplier_freezes_only_matching_parameters():
 def test_divergence_error_suggests_a_lower_learning_rate():
     with pytest.raises(VidriftError, match=r"diverged .* learning rate below 1e"):
         train_network(
-            *make_problem(), TrainingConfig(9, "sgd", 1e20), multi_label=False, device=CPU
+            *make_problem(), TrainingConfig(9, "sgd", 1e20), compute_loss=CROSS_ENTROPY, device=CPU
         )
 
 

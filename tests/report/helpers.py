@@ -1,6 +1,7 @@
 """Evaluations with known predictions, small caches, and an HTML parser."""
 
 import csv
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import numpy as np
@@ -9,11 +10,13 @@ from typer.testing import CliRunner
 from vidrift.cache.npy_io import import_features
 from vidrift.cli import app
 from vidrift.datasets import Clip
-from vidrift.model_selection.calibration import Calibration
-from vidrift.model_selection.dataset import make_label_matrix
-from vidrift.model_selection.results import Evaluation
-from vidrift.model_selection.scoring import Predictions, score_predictions
-from vidrift.report import write_report
+from vidrift.model_selection.dataset import Dataset
+from vidrift.model_selection.relations import ClipRelations
+from vidrift.model_selection.scoring import Scorer
+from vidrift.model_selection.splits import SplitPlan
+from vidrift.model_selection.target_types import get_target_type
+from vidrift.model_selection.targets import FoldResult, Targets
+from vidrift.report.page import write_report
 
 UNUSUAL_NAMES = ['<b>&"=1+1', "跑步", "бег", "=1+1", "</title><img src=/name>", "{{ 7*7 }} $x^$"]
 
@@ -30,17 +33,26 @@ def make_evaluation(
         labels = {names[index % class_count], *rng.choice(names, 2 * multi_label).tolist()}
         clip_id = f"{names[index % class_count]}/{index}.mp4"
         clips.append(Clip(clip_id, f"/videos/{clip_id}", tuple(sorted(labels))))
-    y_true, rows, results = make_label_matrix(clips, names), np.arange(len(clips)), []
+    data, rows = Dataset(clips, [], get_target_type(multi_label), None), np.arange(len(clips))
+    folds = {}
     for index, head in enumerate(heads):
-        logits = y_true * (np.log(class_count) * 0.4 + 0.3 * index) + rng.normal(size=y_true.shape)
-        predictions = Predictions(rows, 0 * rows, logits.astype(np.float32))
-        calibrations = {0: Calibration.make_identity(multi_label)}
-        results.append(score_predictions(head, predictions, calibrations, y_true, rows)[0])
-    best = max(results, key=lambda result: result.mean)
-    return Evaluation(
-        names, multi_label, clips, rows, rows % 5, "5 folds", ["A note."], results, best.head,
-        best.metric.lower(),
-    )  # fmt: skip
+        signal = data.matrix * (np.log(class_count) * 0.4 + 0.3 * index)
+        folds[head] = [FoldResult((signal + rng.normal(size=signal.shape)).astype(np.float32))]
+    targets, relations = (
+        Targets(data.matrix, rows, data.target_type),
+        ClipRelations.from_groups(rows),
+    )
+    plan = SplitPlan(
+        [(rows[:0], rows)],
+        "5 folds",
+        relations,
+        rows,
+        targets,
+        notes=["A note."],
+        is_published=True,
+    )
+    evaluation, _ = Scorer(data, plan, data.target_type.metric_names[0]).score_heads(folds)
+    return replace(evaluation, split_numbers=rows % 5)
 
 
 def write_test_report(directory, evaluation, name="first", **options):

@@ -15,7 +15,6 @@ from tests.report.helpers import (
     write_test_report,
 )
 from vidrift.errors import VidriftError
-from vidrift.model_selection.dataset import make_label_matrix
 from vidrift.report.figures import create_figure, save_figure
 from vidrift.report.misclassifications import (
     compute_confusions,
@@ -25,7 +24,7 @@ from vidrift.report.misclassifications import (
 
 
 def get_label_matrix(evaluation):
-    return make_label_matrix(evaluation.clips, evaluation.classes)
+    return evaluation.target_type.encode_clips(evaluation.clips, evaluation.classes)
 
 
 def test_the_confusion_matrix_equals_scikit_learns():

@@ -4,14 +4,14 @@ import torch
 from scipy.signal import lfilter
 
 from tests.recordings import CLASSES, make_features, make_labels, make_recordings
-from vidrift import VidriftError
+from vidrift import VidriftError, make_head
 from vidrift.nn.leaky_reservoir import integrate_steps
-from vidrift.segmentation.heads import load_step_head, make_step_head, training_set
+from vidrift.segmentation.heads import StepHead, training_set
 from vidrift.segmentation.metrics import score_recording
 
 
 def fit_head(features, labels, masks=None, name="reservoir", classes=CLASSES, **settings):
-    return make_step_head(name, **settings).fit(features, labels, masks, classes=classes)
+    return make_head(name, per_step=True, **settings).fit(features, labels, masks, classes=classes)
 
 
 def compute_f1(head, features, labels):
@@ -77,7 +77,7 @@ def test_saved_head_predicts_the_same_in_any_chunks(name, settings, tmp_path, mo
     head.save(tmp_path / "head")
     monkeypatch.setattr(training_set, "CHUNK_STEPS", 50)
     monkeypatch.setattr(training_set, "READ_VALUES", 1)
-    actual = load_step_head(tmp_path / "head").predict(features[3], 31, 333).probabilities
+    actual = StepHead.load(tmp_path / "head").predict(features[3], 31, 333).probabilities
     np.testing.assert_allclose(actual, expected[31:333], atol=2e-3)
 
 

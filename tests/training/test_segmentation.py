@@ -20,7 +20,6 @@ from tests.synthetic import write_labelled_cache
 from vidrift import VidriftError
 from vidrift.cli import app
 from vidrift.datasets import Clip
-from vidrift.inference.segmentation import CausalSegmenter
 from vidrift.training import cross_validate
 
 
@@ -120,10 +119,13 @@ def test_one_partly_labelled_recording_is_split_by_time(tmp_path):
     unwatched = Clip("day0.mp4@20-40", "/v/day0.mp4", ("unwatched",), 20.0, 40.0)
     labels[20 * RATE : 40 * RATE], labels[800:] = 0, 0
     cache = write_recordings(tmp_path, [features], [labels], rows=[unwatched])
-    evaluation = cross_validate(cache, task="segmentation", folds=2).evaluation
+    evaluation = cross_validate(
+        cache, task="segmentation", folds=2, unmarked_ends="unwatched"
+    ).evaluation
     assert "blocks of time" in evaluation.description
+    first_start = np.flatnonzero(labels)[0] / RATE
     last_end = (np.flatnonzero(labels)[-1] + 1) / RATE
-    assert evaluation.timelines.scored[:, 1:3].tolist() == [[0, 20], [40, last_end]]
+    assert evaluation.timelines.scored[:, 1:3].tolist() == [[first_start, 20], [40, last_end]]
     assert evaluation.best.extra["F1@50"] > 0.85
 
 
@@ -132,7 +134,7 @@ def test_overlapping_rows_give_a_multi_label_run(tmp_path):
     labels = [np.column_stack([make_labels(rng, 20)[:300] > 0 for _ in range(3)]) for _ in range(3)]
     cache = write_recordings(tmp_path, [make_features(rng, y) for y in labels], labels)
     run = train(cache, tmp_path / "run")
-    assert (run.evaluation.multi_label, run.classes) == (True, CLASSES[1:])
+    assert (vidrift.load_model(run).multi_label, run.classes) == (True, CLASSES[1:])
     assert run.evaluation.best.extra["F1@50"] > 0.9
     seconds = vidrift.load_model(run).timeline(cache)[0].totals["dig"][1]
     assert seconds == pytest.approx(labels[0][:, 0].sum() / RATE, rel=0.1)
@@ -149,8 +151,8 @@ def test_unfamiliar_time_is_listed_separately(run, tmp_path):
 
 def test_causal_form_labels_a_stream(run):
     (features,), (labels,) = make_recordings(1, seed=5, event_steps=26, event_count=6)
-    segmenter = CausalSegmenter(vidrift.load_model(run).head)
-    predicted = [run.classes[segmenter.update(step).argmax()] for step in features]
+    classify_step = vidrift.load_model(run).head.open_stream()
+    predicted = [run.classes[classify_step(step).argmax()] for step in features]
     assert np.mean(np.array(CLASSES)[labels] == predicted) > 0.85
 
 
@@ -173,7 +175,7 @@ def test_onnx_equals_the_head_on_a_padded_batch(cache, tmp_path):
     ("options", "message"),
     [
         ({"head": "mean"}, "labels whole clips"),
-        ({"window": 2}, "`window` does not apply"),
+        ({"window": 2, "head": "reservoir"}, "Omit `window`"),
         ({"protocol": "random"}, "does not apply"),
         ({"metric": "f1@75"}, "f1@50"),
         ({"task": "segment"}, 'Did you mean "segmentation"'),

@@ -17,7 +17,7 @@ SPLITS = [(np.setdiff1d(ROWS, test), test) for test in np.split(ROWS, 3)]
 
 def run_sweep(cache, head, checkpoint_directory):
     data, features, _ = select_clips([cache])
-    targets = Targets(data.matrix, ROWS, False)
+    targets = Targets(data.matrix, ROWS, data.target_type)
     job = sweep.Sweep(data, features, targets, SPLITS, checkpoint_directory)
     return job.run([Candidate("head", head)], process_count=1)["head"]
 

@@ -71,8 +71,6 @@ def predict(
 
     Example: vidrift predict runs/first new.mp4 recordings/
     """
-    from vidrift.segmentation.timeline import warn_of_unscored_time
-
     saved_run = vidrift.open_run(run)
     timeline |= saved_run.task == "segmentation"
     if out is not None and not timeline:
@@ -119,8 +117,6 @@ def predict(
             logger.warning(f"Failed: {paths[0]}: {error}")
             results = [printer.make_failure(paths[0], str(error), timeline, model.multi_label)]
         (printer.print_timelines if timeline else printer.print_predictions)(results)
-        if timeline:
-            warn_of_unscored_time(results)
         sys.stdout.flush()
         if out is not None:
             reading = model.recipes[0].reading
@@ -166,6 +162,7 @@ def evaluate(
     videos: options.Videos = None,
     group_by: options.GroupBy = None,
     columns: options.Columns = None,
+    unmarked_ends: options.UnmarkedEnds = None,
     cache: options.CachePath = options.DEFAULT_CACHE,
     keep_features: options.KeepFeatures = False,
     precision: options.Precision = "auto",
@@ -180,7 +177,12 @@ def evaluate(
         run, head, device, cache=cache, keep_features=keep_features, precision=precision
     )
     evaluation, excluded_count, failed = model.evaluate(
-        source, crop=crop, videos=videos, group_by=group_by, columns=columns
+        source,
+        crop=crop,
+        videos=videos,
+        group_by=group_by,
+        columns=columns,
+        unmarked_ends=unmarked_ends,
     )
     document = {
         "run": str(model.run.path),

@@ -38,6 +38,12 @@ Videos = Annotated[Path | None, make_option("Labels", "The directory of a label 
 GroupBy = Annotated[
     str | None, make_option("Labels", "Take each clip's group from its path.", metavar="REGEX")
 ]
+UnmarkedEnds = Annotated[
+    str | None,
+    make_option(
+        "Labels", "background or unwatched: the time before the first row and after the last."
+    ),
+]
 SplitName = Annotated[str | None, make_option("Labels", "One of a data set's published splits.")]
 Columns = Annotated[
     list[str] | None,

@@ -55,7 +55,7 @@ class ResultPrinter:
             for path in timeline_files.write_timelines(timelines, self.output_directory):
                 logger.info(f"Wrote {path}")
         elif has_results and not self.is_streaming:
-            logger.info("Add --out DIR for csv files, subtitles and a plot.")
+            logger.info("Add --out DIR for csv files and a page.")
 
     def _print(self, results: Sequence[Any], rows: list[list[Any]], blocks: Sequence[Any]) -> None:
         self.has_failures |= any(item.error for item in results)

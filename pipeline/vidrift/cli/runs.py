@@ -23,19 +23,27 @@ logger = logging.getLogger(__name__)
 def format_evaluation(evaluation: "Evaluation") -> list[str | list[list[str]]]:
     """Return the blocks for `print_result`: a warning if any, the scores, and their notes."""
     from vidrift.report.segment_tables import make_class_table
-    from vidrift.report.table import format_chance_warning, make_score_notes, make_score_table
+    from vidrift.report.table import (
+        format_warning,
+        list_hidden_titles,
+        make_score_notes,
+        make_score_table,
+    )
 
-    warning = format_chance_warning(evaluation)
+    warning = format_warning(evaluation)
     preamble = [translate_message(warning), ""] if warning else []
     notes = map(translate_message, make_score_notes(evaluation))
-    tables: list[str | list[list[str]]] = [make_score_table(evaluation.results), ""]
+    tables: list[str | list[list[str]]] = [
+        make_score_table(evaluation.results, list_hidden_titles(evaluation)),
+        "",
+    ]
     if evaluation.timelines:
         tables += [make_class_table(evaluation, evaluation.timelines, evaluation.best), ""]
     return [*preamble, *tables, *notes]
 
 
 def serialize_totals(evaluation: "Evaluation") -> dict[str, Any]:
-    """Return the JSON keys that only segmentation has."""
+    """Return the JSON keys that only the runs with timelines have."""
     from vidrift.report.segment_tables import list_totals
 
     if not evaluation.timelines:
@@ -45,10 +53,10 @@ def serialize_totals(evaluation: "Evaluation") -> dict[str, Any]:
 
 
 def print_run(run: "Run", json: bool) -> None:
-    from vidrift.report.table import format_chance_warning, format_saved_head
+    from vidrift.report.table import format_saved_head, format_warning
 
     evaluation = run.evaluation
-    if json and (warning := format_chance_warning(evaluation)):
+    if json and (warning := format_warning(evaluation)):
         logger.warning(warning)
     document = {
         key: run.description[key] for key in ("results", "best", "split", "notes", "classes")

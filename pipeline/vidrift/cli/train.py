@@ -30,8 +30,13 @@ def train(
         Option(help="A cache, or their directory. Repeat it to compare.", show_default="features"),
     ] = None,
     task: Annotated[
-        str, Option(help="classification labels clips; segmentation labels every step.")
-    ] = "classification",
+        str | None,
+        Option(
+            help="classification labels clips, regression predicts a number for each clip, and "
+            "segmentation finds events in long recordings.",
+            show_default="classification",
+        ),
+    ] = None,
     head: options.Heads = None,
     settings: options.Settings = None,
     labels: Labels = None,
@@ -39,6 +44,7 @@ def train(
     merge_labels: Annotated[
         bool, make_option("Labels", "Keep the labels that --labels omits.", "--merge-labels")
     ] = False,
+    unmarked_ends: options.UnmarkedEnds = None,
     group_by: options.GroupBy = None,
     split: options.SplitName = None,
     protocol: ProtocolName = "auto",

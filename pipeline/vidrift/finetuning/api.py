@@ -31,6 +31,7 @@ from vidrift.finetuning.selection import select_training_clips
 from vidrift.finetuning.training import FineTuneConfig, make_differentiable_head, train_backbone
 from vidrift.hardware import select_device
 from vidrift.labels import LabelSource, read_manifest
+from vidrift.model_selection.target_types import get_target_type
 from vidrift.nn.training import set_temporary_seed
 from vidrift.recipe import Box, Recipe
 from vidrift.video import DecodePool
@@ -193,7 +194,7 @@ def _run_finetuning(
     batches = PixelBatches(
         pixels,
         np.array([frame_indices[clip.id] for clip in fitted]),
-        encode_labels(fitted, manifest.multi_label),
+        encode_labels(fitted, get_target_type(manifest.multi_label)),
         build_augmentation(recipe.size, config.mirror, recipe.resize),
         config.batch_size,
         config.steps,

@@ -15,8 +15,9 @@ from torchvision.transforms import v2
 
 from vidrift.datasets import Clip
 from vidrift.errors import VidriftError
-from vidrift.model_selection.dataset import make_label_matrix
-from vidrift.model_selection.targets import Targets, encode_targets
+from vidrift.model_selection.relations import factorize
+from vidrift.model_selection.target_types import TargetType
+from vidrift.model_selection.targets import Targets
 from vidrift.nn.batching import choose_steps
 from vidrift.nn.training import Batch
 from vidrift.progress import track_progress
@@ -84,13 +85,12 @@ def build_augmentation(size: int, mirror: bool, resize: str = "squash") -> v2.Tr
     return v2.Compose([*geometry, flip, v2.ColorJitter(brightness=0.3, contrast=0.3)])
 
 
-def encode_labels(clips: Sequence[Clip], multi_label: bool) -> Targets:
-    classes = sorted({label for clip in clips for label in clip.labels})
-    if len(classes) < (1 if multi_label else 2):
+def encode_labels(clips: Sequence[Clip], target_type: TargetType) -> Targets:
+    classes = target_type.list_classes(clips)
+    if len(classes) < (2 if target_type.is_exclusive else 1):
         raise VidriftError("Too few classes have a readable training clip. Repair the videos.")
-    matrix = make_label_matrix(clips, classes)
-    labels = matrix if multi_label else matrix.argmax(1)
-    return encode_targets(labels, [clip.group or clip.path for clip in clips], len(clips))[1]
+    groups = factorize([clip.group or clip.path for clip in clips])
+    return Targets(target_type.encode_clips(clips, classes), groups, target_type)
 
 
 @dataclass

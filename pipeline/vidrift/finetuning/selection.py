@@ -15,6 +15,7 @@ from vidrift.extraction.planning import compute_fingerprints
 from vidrift.extraction.reencoded_copies import merge_thumbnails
 from vidrift.model_selection.dataset import Dataset, select_labelled_clips
 from vidrift.model_selection.splits import CrossValidationConfig, get_test_mask, make_plan
+from vidrift.model_selection.target_types import get_target_type
 from vidrift.recipe import Recipe
 from vidrift.video import DecodePool
 
@@ -54,7 +55,9 @@ def select_training_clips(
             )  # fmt: skip
             clips = [clip for clip in clips if clip.id in cache]
             videos, ids = [fingerprints[c.path] for c in clips], [clip.id for clip in clips]
-            data = Dataset(clips, videos, manifest.multi_label, cache.sequences(ids))
+            data = Dataset(
+                clips, videos, get_target_type(manifest.multi_label), cache.sequences(ids)
+            )
             plan = make_plan(data, CrossValidationConfig("folds", FOLD_COUNT, seed=seed))
         train, test = plan.splits[0]
     held_out = frozenset(fingerprints[clips[row].path] for row in test)

@@ -19,7 +19,7 @@ from vidrift.hardware import get_training_dtype
 from vidrift.heads import Head, make_head
 from vidrift.heads.trained import PRECISIONS, TrainedHead
 from vidrift.nn.padding import average_over_clip
-from vidrift.nn.training import TrainingConfig, set_temporary_seed, train_network
+from vidrift.nn.training import TrainingConfig, make_batch_loss, set_temporary_seed, train_network
 from vidrift.progress import track_progress
 
 RESERVOIR_HEADS = ("cdn", "esn-softmax")
@@ -173,7 +173,7 @@ def train_backbone(
         network,
         batches,
         schedule,
-        multi_label=batches.targets.multi_label,
+        compute_loss=make_batch_loss(batches.targets.type.compute_losses, schedule.label_smoothing),
         device=device,
         seed=config.seed,
         precision=dtype,

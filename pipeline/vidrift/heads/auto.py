@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar
+from typing import ClassVar, cast
 
 import numpy as np
 import torch
@@ -12,15 +12,15 @@ from torch import Tensor, nn
 
 from vidrift.cache import Sequences
 from vidrift.hardware import map_folds
-from vidrift.heads.base import Head, deserialize_head, serialize_head
+from vidrift.heads.base import Head
 from vidrift.heads.constraints import Constraints, Integer
+from vidrift.heads.contract import deserialize_head, serialize_head
 from vidrift.heads.registry import get_head_name, make_head
 from vidrift.heads.ridge import MAX_SELECTION_CLIPS, RidgeHead
 from vidrift.heads.storage import State, select_arrays
-from vidrift.model_selection.calibration import to_probabilities
 from vidrift.model_selection.folds import Split, sample_by_group
+from vidrift.model_selection.target_types import TargetType
 from vidrift.model_selection.targets import FoldResult, Targets
-from vidrift.nn.classifier import to_logits
 
 # In the order in which `budget` includes them: fast and usually accurate ones first.
 MEMBERS = ("motion", "mean", "max", "esn-ridge", "pic", "timeception", "lstm", "actionvlad")
@@ -53,17 +53,17 @@ class AutoHead(Head):
                 for index, fold in zip(
                     indices, member.cross_validate(clips, targets, used), strict=True
                 ):
-                    probabilities = to_probabilities(fold.logits, targets.multi_label)
+                    probabilities = targets.type.activate(fold.logits)
                     sums[index] += blends[index][name] * probabilities
         for probabilities in sums:
-            yield FoldResult(to_logits(torch.tensor(probabilities), targets.multi_label).numpy())
+            yield FoldResult(targets.type.invert_activation(torch.tensor(probabilities)).numpy())
 
     def module(self) -> nn.Module:
         members = [head.module() for head in self.heads_]
-        return _BlendModule(members, list(self.blend_.values()), self.multi_label_).eval()
+        return _BlendModule(members, list(self.blend_.values()), self.target_type_).eval()
 
     def _make_member(self, name: str) -> Head:
-        return make_head(name, seed=self.seed, device=self.device)
+        return make_head(name, seed=self.seed, device=self.device, task=self.task)
 
     def _fit_blend(
         self, clips: Sequences, targets: Targets
@@ -87,7 +87,7 @@ class AutoHead(Head):
                     folds, member.cross_validate(clips, targets, folds), strict=True
                 ):
                     logits[test] = fold.logits
-            probabilities[name] = to_probabilities(logits, targets.multi_label)
+            probabilities[name] = targets.type.activate(logits)
         weights = _fit_blend_weights(list(probabilities.values()), targets)
         blend = {name: w for name, w in zip(probabilities, weights, strict=True) if w}
         return blend, fitted if is_complete else {}
@@ -102,7 +102,7 @@ class AutoHead(Head):
     def _logits(self, clips: Sequences) -> np.ndarray:
         probabilities = [head.predict_proba(clips) for head in self.heads_]
         blended = np.tensordot(list(self.blend_.values()), probabilities, 1)
-        return to_logits(torch.from_numpy(blended), self.multi_label_).numpy()
+        return self.target_type_.invert_activation(torch.from_numpy(blended)).numpy()
 
     def _state(self) -> State:
         state = {"shares": np.array(list(self.blend_.values()))}
@@ -113,14 +113,15 @@ class AutoHead(Head):
     def _restore(self, state: State) -> None:
         weights = state["shares"].tolist()
         member_states = (select_arrays(state, f"{index}/") for index in range(len(weights)))
-        self.heads_ = [deserialize_head(member, self.device) for member in member_states]
+        self.heads_ = [cast(Head, deserialize_head(item, self.device)) for item in member_states]
         self.blend_ = dict(zip(map(get_head_name, self.heads_), weights, strict=True))
 
 
 def _fit_blend_weights(probabilities: list[np.ndarray], targets: Targets) -> list[float]:
     """Regress the targets on the members' probabilities, with weights ≥ 0 that sum to 1."""
     sqrt_weights = np.sqrt(targets.compute_clip_weights("balanced"))[:, None]
-    errors = [((member - targets.matrix) * sqrt_weights).ravel() for member in probabilities]
+    scales = sqrt_weights / targets.type.measure_scale(targets.matrix)[1]
+    errors = [((member - targets.matrix) * scales).ravel() for member in probabilities]
     # With weights that sum to 1, the blend's error is the blend of the errors.
     system = np.vstack([np.ones(len(errors)), np.stack(errors, 1)])
     weights = nnls(system, np.eye(1, len(system))[0], maxiter=1000)[0]
@@ -129,11 +130,15 @@ def _fit_blend_weights(probabilities: list[np.ndarray], targets: Targets) -> lis
 
 
 class _BlendModule(nn.Module):
-    def __init__(self, members: list[nn.Module], weights: list[float], multi_label: bool) -> None:
+    def __init__(
+        self, members: list[nn.Module], weights: list[float], target_type: TargetType
+    ) -> None:
         super().__init__()
-        self.members, self.weights, self.multi_label = nn.ModuleList(members), weights, multi_label
+        self.members = nn.ModuleList(members)
+        self.weights = weights
+        self.target_type = target_type
 
     def forward(self, steps: Tensor, lengths: Tensor) -> Tensor:
         logits = torch.stack([member(steps, lengths) for member in self.members], 2)
-        probabilities = logits.sigmoid() if self.multi_label else logits.softmax(1)
-        return to_logits(probabilities @ logits.new_tensor(self.weights), self.multi_label)
+        outputs = self.target_type.activate_tensor(logits, 1)
+        return self.target_type.invert_activation(outputs @ logits.new_tensor(self.weights))

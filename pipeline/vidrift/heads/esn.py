@@ -17,8 +17,8 @@ from vidrift.heads.ridge import RidgeHead
 from vidrift.heads.solvers.softmax import SoftmaxSolver
 from vidrift.heads.storage import State
 from vidrift.heads.summary import Readout, SummaryHead
-from vidrift.model_selection.calibration import to_probabilities
 from vidrift.model_selection.folds import Split
+from vidrift.model_selection.target_types import CLASSES, LABEL_SETS
 from vidrift.model_selection.targets import FoldResult, Targets, encode_targets
 from vidrift.nn.reservoir import ACTIVATIONS, Reservoir
 from vidrift.nn.summaries import ReservoirSummary, mean_over_cells
@@ -104,19 +104,24 @@ class EsnStream:
 
     def __init__(self, head: EsnHead, memory: float) -> None:
         self.reservoir: Any = head.summary_.reservoir
-        self.readout, self.multi_label, self.memory = head.readout_, head.multi_label_, memory
+        self.readout = head.readout_
+        self.target_type = head.target_type_
+        self.memory = memory
         self.step_count, self._state = 0, torch.zeros(1, head.units)
         self._average = np.zeros(sum(head.summary_.blocks))
 
-    @torch.no_grad()
     def step(self, feature: np.ndarray) -> np.ndarray:
         """Take one (channels[, h, w]) feature, and return the current class probabilities."""
+        return self.target_type.activate(self.update_logits(feature)[None])[0]
+
+    @torch.no_grad()
+    def update_logits(self, feature: np.ndarray) -> np.ndarray:
         inputs = mean_over_cells(torch.tensor(feature, dtype=torch.float32)[None, None])[0]
         self._state = self.reservoir.step(self._state, self.reservoir.project_inputs(inputs))
         self.step_count += 1
         horizon = min(max(self.step_count - self.reservoir.washout, 1), self.memory)
         self._average += (torch.cat([inputs, self._state], 1)[0].numpy() - self._average) / horizon
-        return to_probabilities(self.readout(self._average[None]), self.multi_label)[0]
+        return self.readout(self._average[None])[0]
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -129,6 +134,7 @@ class EsnSoftmaxHead(EsnHead, SoftmaxSolver):
         "alpha": Real(0),
         "scale": BOOLEAN,
     }
+    target_types = (CLASSES, LABEL_SETS)
 
     def cross_validate_summaries(
         self, summaries: np.ndarray, blocks: list[int], targets: Targets, splits: Sequence[Split]
@@ -137,7 +143,7 @@ class EsnSoftmaxHead(EsnHead, SoftmaxSolver):
             results = zip(batch, *self.fit_splits(summaries, targets, batch), strict=True)
             for (_, test), weight, bias, losses, accuracies in results:
                 logits = Readout(weight, bias)(summaries[test])
-                yield FoldResult(logits, losses, None if targets.multi_label else accuracies)
+                yield FoldResult(logits, losses, accuracies if targets.type == CLASSES else None)
 
     def _fit_readout(self, summaries: np.ndarray, blocks: list[int], targets: Targets) -> Readout:
         split = (np.arange(len(summaries)), np.arange(0))
@@ -166,13 +172,13 @@ class EsnRidgeHead(EsnHead, RidgeHead):
             >>> head.partial_fit(later_clips, later_labels)
         """
         clips = as_sequences(X)
-        new_classes, new = encode_targets(y, groups, len(clips), 1)
+        new_classes, new = encode_targets(y, groups, len(clips), self.task, 1)
         if not hasattr(self, "summary_"):
             self.fit_targets(clips, new).classes_ = new_classes
             return self
         if not self.training_set_:
             raise VidriftError(f"partial_fit supports at most {MAX_STORED_CLIPS:,} clips. Use fit.")
-        if new.multi_label != self.multi_label_:
+        if new.type != self.target_type_:
             raise VidriftError("y must be of the same kind as before: labels, or a 0/1 matrix.")
         old_summaries, old_matrix, old_groups = (self.training_set_[k] for k in TRAINING_SET_KEYS)
         summaries = np.concatenate([old_summaries, self.compute_summaries(clips)])
@@ -181,7 +187,7 @@ class EsnRidgeHead(EsnHead, RidgeHead):
         matrix[: len(old_matrix), all_classes.searchsorted(self.classes_)] = old_matrix
         matrix[len(old_matrix) :, all_classes.searchsorted(new_classes)] = new.matrix
         all_groups = np.concatenate([old_groups, new.groups + old_groups.max() + 1])
-        self._fit_summaries(summaries, Targets(matrix, all_groups, self.multi_label_))
+        self._fit_summaries(summaries, Targets(matrix, all_groups, self.target_type_))
         self.classes_ = all_classes
         return self
 

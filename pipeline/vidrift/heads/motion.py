@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from scipy.optimize import nnls
 from sklearn.base import clone
-from sklearn.utils.extmath import randomized_range_finder
 
 from vidrift.cache import Sequences
 from vidrift.hardware import map_folds
@@ -16,7 +15,6 @@ from vidrift.heads.constraints import Constraints, Integer
 from vidrift.heads.ridge import RidgeHead
 from vidrift.heads.storage import State, select_tensors
 from vidrift.heads.summary import Readout
-from vidrift.heads.summary_cache import get_summaries
 from vidrift.model_selection.folds import Split, sample_by_group
 from vidrift.model_selection.targets import FoldResult, Targets
 from vidrift.nn.batching import iter_inference_batches, summarize
@@ -28,10 +26,10 @@ from vidrift.nn.motion import (
     compute_directions,
 )
 from vidrift.nn.padding import resolve_lengths
+from vidrift.nn.pca import fit_principal_subspace
 
 CHUNK_CLIPS = 4096
 MAX_CONCURRENT_CLIPS = 5000  # above this, folds run one at a time, to bound the memory
-MAX_PROJECTION_ROWS = 8192  # from which the principal subspace is estimated
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -78,7 +76,7 @@ class MotionHead(RidgeHead):
         """A large set's statistics are held as float16, like the features that they come from."""
         summary = self.make_summary(clips.step_shape)
         if len(clips) <= CHUNK_CLIPS:
-            return get_summaries(summary, clips, self.device)
+            return summarize(summary, clips, self.device)
         statistics = np.empty((len(clips), sum(summary.blocks)), np.float16)
         for start in range(0, len(clips), CHUNK_CLIPS):
             rows = slice(start, start + CHUNK_CLIPS)
@@ -141,7 +139,7 @@ class MotionHead(RidgeHead):
             directions[rows] = compute_directions(
                 steps, resolve_lengths(steps, lengths, time_axis=1)
             )
-        projection = _fit_projection(directions.flatten(0, 1), self.width, self.seed)
+        projection = fit_principal_subspace(directions.flatten(0, 1), self.width, self.seed)
         subspace, values = ChangeSubspace.from_directions(directions, projection)
         if len(landmarks) == len(clips):
             return subspace, values.numpy()
@@ -154,14 +152,3 @@ def _gather_rows(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
     for start in range(0, len(rows), CHUNK_CLIPS):
         gathered[start : start + CHUNK_CLIPS] = values[rows[start : start + CHUNK_CLIPS]]
     return gathered
-
-
-def _fit_projection(rows: torch.Tensor, width: int, seed: int) -> torch.Tensor:
-    """Return a (width, channels) orthonormal basis of the approximate principal subspace."""
-    if rows.shape[1] <= width:
-        return torch.eye(rows.shape[1])
-    sample = rows.numpy()[np.random.default_rng(seed).permutation(len(rows))[:MAX_PROJECTION_ROWS]]
-    basis = randomized_range_finder(
-        sample.T, size=width, n_iter=1, power_iteration_normalizer="none", random_state=seed
-    )
-    return torch.from_numpy(basis.T).contiguous()

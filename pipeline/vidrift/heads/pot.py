@@ -16,6 +16,7 @@ from vidrift.heads.base import NetworkHead
 from vidrift.heads.constraints import CLASS_WEIGHTS, Constraints, Integer, Real
 from vidrift.heads.storage import State, select_tensors
 from vidrift.model_selection.folds import Split
+from vidrift.model_selection.target_types import CLASSES, LABEL_SETS
 from vidrift.model_selection.targets import FoldResult, Targets
 from vidrift.nn.batching import iter_inference_batches
 from vidrift.nn.pot import POOLING_SIZES, PotClassifier, aggregate_by_pooling, compute_chi_square
@@ -45,6 +46,7 @@ class PotHead(NetworkHead):
         "cost": Real(1e-6, 1e6),
         "class_weight": CLASS_WEIGHTS,
     }
+    target_types = (CLASSES, LABEL_SETS)
 
     def cross_validate(
         self, clips: Sequences, targets: Targets, splits: Sequence[Split]

@@ -35,6 +35,13 @@ ADAPTER = (
 HEADS = Registry("head", BUILTIN_HEADS)
 # Not among HEADS, which can all be fitted on any features.
 BUILTIN_HEADS["zero-shot"] = "vidrift.heads.zero_shot:ZeroShotHead"
+# The heads that label every step. Where steps are predicted, these names take precedence.
+BUILTIN_STEP_HEADS = {
+    "reservoir": "vidrift.segmentation.heads.reservoir:ReservoirStepHead",
+    "ms-tcn": "vidrift.segmentation.heads.neural:TcnStepHead",
+    "pic": "vidrift.segmentation.heads.neural:PicStepHead",
+    "window": "vidrift.segmentation.heads.window:WindowHead",
+}
 
 # Unregistered classes by MODULE:CLASS: those that the user named, and those of given instances.
 _imported_classes: dict[str, type] = {}
@@ -54,7 +61,7 @@ def register_head(name: str, cls: type) -> None:
             - A `torch.nn.Module` constructed from the channel count and the class count, whose
               `forward(steps, lengths)` maps zero-padded (batch, time, channels) features to
               (batch, classes) logits. See `vidrift.heads.adapters.ModuleHead` for other signatures.
-            - A subclass of `Head`.
+            - A subclass of `Head`, or of `vidrift.segmentation.heads.StepHead`.
             - A scikit-learn-style classifier of lists of (steps, channels) arrays. See
               `vidrift.heads.adapters.EstimatorHead`.
 
@@ -78,11 +85,12 @@ def register_head(name: str, cls: type) -> None:
     HEADS[name] = cls
 
 
-def get_head_class(name: str) -> Any:
-    """Return the `Head` subclass for a name, without importing what the name refers to.
+def get_head_class(name: str, per_step: bool = False) -> Any:
+    """Return the `BaseHead` subclass for a name, without importing what the name refers to.
 
     Args:
         name: A head's name, which may come from an untrusted file.
+        per_step: Whether a name such as "pic" means the step head, instead of the clip head.
 
     Raises:
         VidriftError: If the name is unknown. The message says what to register.
@@ -91,21 +99,25 @@ def get_head_class(name: str) -> Any:
         >>> get_head_class("mean").__name__
         'MeanHead'
     """
+    is_clip_head = name in BUILTIN_HEADS or name in HEADS
+    if name in BUILTIN_STEP_HEADS and (per_step or not is_clip_head):
+        return pkgutil.resolve_name(BUILTIN_STEP_HEADS[name])
     if name in BUILTIN_HEADS:
         return pkgutil.resolve_name(BUILTIN_HEADS[name])
     found = HEADS.get(name) or _instance_classes.get(name) or HEADS.require(name)
     return pkgutil.resolve_name(ADAPTER)(found)
 
 
-def make_head(name: str, **settings: Any) -> Any:
+def make_head(name: str, per_step: bool = False, **settings: Any) -> Any:
     """Create an unfitted head.
 
     Args:
         name: A built-in, registered or installed head, or `MODULE:CLASS`, which is imported.
+        per_step: Whether "pic" means the head that labels every step.
         **settings: The head's settings. The others keep their defaults.
 
     Returns:
-        A `Head`, which is a scikit-learn classifier.
+        A `Head`, which is a scikit-learn classifier or regressor, or a `StepHead`.
 
     Raises:
         VidriftError: If the name or a setting is unknown.
@@ -116,7 +128,7 @@ def make_head(name: str, **settings: Any) -> Any:
     name = str(name)
     if ":" in name and name not in HEADS and name not in _instance_classes:
         _imported_classes[name] = import_plugin(name)
-    return get_head_class(name).from_settings(settings)
+    return get_head_class(name, per_step).from_settings(settings)
 
 
 def get_head_name(head: Any) -> str:
@@ -132,6 +144,7 @@ def get_head_name(head: Any) -> str:
     reference = f"{cls.__module__}:{cls.__qualname__}".replace(".<locals>", "")
     for name, target in [
         *(BUILTIN_HEADS | HEADS).items(),
+        *BUILTIN_STEP_HEADS.items(),
         *(_imported_classes | _instance_classes).items(),
     ]:
         if target in (cls, reference):

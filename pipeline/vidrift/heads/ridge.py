@@ -14,9 +14,7 @@ from vidrift.heads.solvers.ridge import (
     fit_kernel_ridge,
     solve_normal_equations,
 )
-from vidrift.heads.solvers.temperature import fit_inverse_temperature
 from vidrift.heads.summary import Readout, SummaryHead
-from vidrift.model_selection.calibration import fit_platt_scaling
 from vidrift.model_selection.folds import Split, sample_by_group
 from vidrift.model_selection.targets import FoldResult, Targets
 
@@ -33,7 +31,7 @@ def _set_single_blas_thread() -> Any:
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class RidgeHead(SummaryHead):
-    """Ridge regression from a summary of each clip to 0/1 targets.
+    """Ridge regression from a summary of each clip to 0/1 targets, or to numbers.
 
     A subclass implements `make_summary`.
 
@@ -112,12 +110,12 @@ class RidgeHead(SummaryHead):
             return np.ones(len(variances))
         return np.where(variances > 1e-20, 1 / np.maximum(variances, 1e-20), 0) / len(variances)
 
-    def _fit_calibration(self, scores: np.ndarray, targets: Targets) -> tuple[Any, Any]:
+    def _fit_calibration(
+        self, scores: np.ndarray, targets: Targets
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Return the slope and the offset, scalar or per class, that map scores to logits."""
-        if targets.multi_label:
-            return fit_platt_scaling(scores, targets.matrix)
         weights = targets.compute_clip_weights(self.class_weight)
-        return fit_inverse_temperature(scores, targets.matrix, weights), 0
+        return targets.type.fit_logit_scale(scores, targets.matrix, weights)
 
     def _solve_weights(
         self,

@@ -14,8 +14,11 @@ from safetensors.numpy import save
 
 from vidrift.errors import VidriftError, check_number
 from vidrift.files import write_atomically
+from vidrift.model_selection.target_types import get_target_type
 
 MAX_MAGNITUDE = 1e30  # far above any fitted value; random bytes read as floats often exceed it
+# Run format 2 has these fitted values of a step head in its description, instead of as arrays.
+STEP_KEYS = {"time_scales", "centers_recordings", "decoder_weights"}
 
 State = dict[str, np.ndarray]
 
@@ -39,20 +42,27 @@ def encode_json(document: object) -> np.ndarray:
 
 
 def read_description(state: State) -> dict[str, Any]:
-    match description := json.loads(state["description"].tobytes()):
+    """Return a head's description. One of run format 1 or 2 is migrated, with `state` in place."""
+    description = json.loads(state["description"].tobytes())
+    if isinstance(description, dict) and isinstance(description.get("multi_label"), bool):
+        description["target"] = get_target_type(description["multi_label"]).name
+        description["per_step"] = "time_scales" in description
+        state |= {key: np.array(description[key]) for key in STEP_KEYS & description.keys()}
+    match description:
         case {
             "head": str(),
             "settings": dict(),
             "classes": [_, *_] as classes,
-            "multi_label": bool(),
+            "target": str(),
+            "per_step": bool(),
             "step_shape": [_, *_] as step_shape,
         } if all(isinstance(name, str | int | float) for name in classes):
             for size in step_shape:
                 check_number("each size in step_shape", size, 1, integer=True)
             return description
     raise ValueError(
-        "its description must be an object with head (string), settings (object), "
-        "classes (list of names), multi_label (boolean) and step_shape (list of integers)"
+        "its description must be an object with head (string), settings (object), classes (list "
+        "of names), target (string), per_step (boolean) and step_shape (list of integers)"
     )
 
 

@@ -12,7 +12,6 @@ from vidrift.cache import Sequences
 from vidrift.heads.base import Head
 from vidrift.heads.constraints import CLASS_WEIGHTS, Constraints
 from vidrift.heads.storage import State, select_tensors, serialize_module
-from vidrift.heads.summary_cache import get_summaries
 from vidrift.model_selection.folds import Split
 from vidrift.model_selection.targets import FoldResult, Targets
 from vidrift.nn.batching import summarize
@@ -36,6 +35,7 @@ class SummaryHead(Head):
     class_weight: str | None = "balanced"
 
     constraints: ClassVar[Constraints] = {"class_weight": CLASS_WEIGHTS}
+    required_methods: ClassVar[tuple[str, ...]] = ("make_summary",)
 
     def make_summary(self, step_shape: tuple[int, ...]) -> Summary:
         """Return the module that summarizes clips whose steps have this shape."""
@@ -50,7 +50,7 @@ class SummaryHead(Head):
     ) -> Iterator[FoldResult]:
         self.check_settings()
         summary = self.make_summary(clips.step_shape)
-        summaries = get_summaries(summary, clips, self.device)
+        summaries = summarize(summary, clips, self.device)
         return self.cross_validate_summaries(summaries, summary.blocks, targets, splits)
 
     def cross_validate_summaries(
@@ -67,7 +67,7 @@ class SummaryHead(Head):
 
     def _fit(self, clips: Sequences, targets: Targets) -> None:
         self.summary_ = self.make_summary(clips.step_shape)
-        self._fit_summaries(get_summaries(self.summary_, clips, self.device), targets)
+        self._fit_summaries(summarize(self.summary_, clips, self.device), targets)
 
     def _fit_summaries(self, summaries: np.ndarray, targets: Targets) -> None:
         self.readout_ = self._fit_readout(summaries, self.summary_.blocks, targets)

@@ -22,7 +22,7 @@ from vidrift.model_selection.targets import Targets
 from vidrift.nn.batching import ClipBatches, choose_steps, iter_inference_batches
 from vidrift.nn.classifier import Embedding, SequenceClassifier
 from vidrift.nn.seeding import global_generator_lock, set_temporary_seed, set_thread_generator
-from vidrift.nn.training import TrainingConfig, train_network
+from vidrift.nn.training import TrainingConfig, make_batch_loss, train_network
 from vidrift.recipe import DEFAULT_SEGMENT_LENGTH, Sampling
 
 AUTO: Any = "auto"
@@ -129,6 +129,7 @@ class TrainedHead(NetworkHead):
     preset_overrides: ClassVar[dict[str, Any]] = {}
     max_grad_norm: ClassVar[float | None] = None
     lr_multipliers: ClassVar[dict[str, float]] = {}
+    required_methods: ClassVar[tuple[str, ...]] = ("_layers",)
 
     def setting(self, name: str) -> Any:
         """Return a setting's value in effect. `epochs` may stay "auto": it depends on the data.
@@ -222,19 +223,23 @@ class TrainedHead(NetworkHead):
         device, max_steps = select_device(self.device), self.setting("steps")
         weights = targets.compute_clip_weights(self.setting("class_weight"))
         is_cuda = device.type == "cuda"
-        batches = ClipBatches(clips, targets.matrix, weights, self.batch_size, max_steps, is_cuda)
+        mean, std = targets.type.measure_scale(targets.matrix)
+        matrix = (targets.matrix - mean) / std
+        batches = ClipBatches(clips, matrix, weights, self.batch_size, max_steps, is_cuda)
         network = self.build_network(clips.step_shape, targets.matrix.shape[1], batches.clips)
+        config = self.make_training_config(len(batches))
         self.loss_curve_ = train_network(
             network,
             batches,
-            self.make_training_config(len(batches)),
-            multi_label=targets.multi_label,
+            config,
+            compute_loss=make_batch_loss(targets.type.compute_losses, config.label_smoothing),
             device=device,
             seed=self.seed,
             precision=self.get_training_dtype(clips, device),
             checkpoint=self._get_checkpoint_path(batches.clips, targets),
             title="Training" if batches.is_streamed else None,
         )
+        network.output_scale = (mean, std)
         self.network_ = network
 
     def _get_checkpoint_path(self, clips: Sequences, targets: Targets) -> Path | None:
@@ -243,7 +248,7 @@ class TrainedHead(NetworkHead):
             return None
         names = sorted(self.get_params(deep=False).keys() - {"checkpoint", "device"})
         settings = [(name, self.setting(name)) for name in names]
-        shapes = [clips.step_shape, clips.lengths.tolist(), targets.multi_label]
+        shapes = [clips.step_shape, clips.lengths.tolist(), targets.type.name]
         hasher = xxhash.xxh3_128(json.dumps([settings, shapes], default=str).encode())
         hasher.update(targets.matrix.tobytes())
         for index in range(len(clips)):
@@ -259,8 +264,13 @@ class TrainedHead(NetworkHead):
             logits[indices] = network(*batch).cpu().numpy()
         return logits
 
+    def _state(self) -> State:
+        scale = self.network_.output_scale
+        return super()._state() | ({} if scale == (0, 1) else {"output_scale": np.array(scale)})
+
     def _restore(self, state: State) -> None:
         network = self.build_network(self.step_shape_, len(self.classes_))
+        network.output_scale = tuple(state.pop("output_scale", np.array([0.0, 1.0])).tolist())
         network.load_state_dict(select_tensors(state))
         self.network_ = network.to(select_device(self.device)).eval()
 

@@ -12,6 +12,7 @@ from vidrift.cache import Sequences
 from vidrift.errors import VidriftError
 from vidrift.heads.base import Head
 from vidrift.heads.storage import State
+from vidrift.model_selection.target_types import CLASSES, LABEL_SETS
 from vidrift.model_selection.targets import Targets
 from vidrift.nn.batching import summarize
 from vidrift.nn.summaries import Summary, SummaryClassifier, mean_over_cells
@@ -36,6 +37,8 @@ class ZeroShotHead(Head):
     """Fits nothing. `train` and `load_model` supply the classes' embeddings."""
 
     embeddings: np.ndarray | None = field(default=None, init=False)  # (classes, width)
+
+    target_types = (CLASSES, LABEL_SETS)
 
     def clone_with_embeddings(self, embeddings: np.ndarray | None) -> Self:
         head = super().__sklearn_clone__()

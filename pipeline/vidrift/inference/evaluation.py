@@ -16,16 +16,25 @@ from vidrift.heads import get_head_name
 from vidrift.inference.features import CachedClip, FailedClip, make_sequences
 from vidrift.inference.predictor import Predictor
 from vidrift.inference.sources import InputClip, InputSources, SourceReader
-from vidrift.model_selection.dataset import Dataset, make_label_matrix, select_labelled_clips
+from vidrift.inference.timelines import get_step_head
+from vidrift.model_selection.dataset import Dataset, select_labelled_clips
 from vidrift.model_selection.folds import make_folds
-from vidrift.model_selection.grouping import find_fitted_clips, group_clips
+from vidrift.model_selection.grouping import find_fitted_clips, group_clips, normalize_group_name
 from vidrift.model_selection.near_duplicates import NearDuplicateIndex
 from vidrift.model_selection.results import Evaluation
-from vidrift.model_selection.scoring import Predictions, get_scored_mask, score_predictions
-from vidrift.model_selection.splits import ACCEPTED, ACCEPTED_REASON, ALL_ACCEPTED_ERROR
+from vidrift.model_selection.scoring import Scorer
+from vidrift.model_selection.splits import (
+    ACCEPTED,
+    ACCEPTED_REASON,
+    ALL_ACCEPTED_ERROR,
+    SplitPlan,
+    select_test_clips,
+)
+from vidrift.model_selection.target_types import NUMBERS
+from vidrift.model_selection.targets import Targets
+from vidrift.segmentation.recordings import collect_recordings, resolve_unmarked_ends
+from vidrift.segmentation.step_targets import StepTargets
 from vidrift.segmentation.steps import StepLabels, get_step_edges
-from vidrift.segmentation.timeline import Windowing
-from vidrift.segmentation.windows import Windows, WindowScorer, collect_recordings
 
 DESCRIPTION = "none; the saved model on videos and groups that it was not fitted on"
 
@@ -48,12 +57,11 @@ class EvaluationResult(NamedTuple):
 
 
 def evaluate_model(
-    model: Predictor, reader: SourceReader, sources: InputSources
+    model: Predictor, reader: SourceReader, sources: InputSources, unmarked_ends: str | None
 ) -> EvaluationResult:
     """Implement `Model.evaluate`."""
-    inputs, options = reader.read_clips(sources), model.run.options
-    windowing = Windowing.from_options(options.get("window"), options.get("hop"))
-    is_timeline = bool(windowing) or model.is_per_step
+    inputs = reader.read_clips(sources)
+    is_timeline = model.head.is_per_step or bool(model.run.options.get("window"))
     clips = _normalize_labels(model, [item.clip for item in inputs], is_timeline)
     accepted_count = sum(clip.source == ACCEPTED for clip in clips)
     clips = [c._replace(labels=(UNWATCHED,)) if c.source == ACCEPTED else c for c in clips]
@@ -78,29 +86,25 @@ def evaluate_model(
         cached = {i: r for i, r in zip(indices, results, strict=True) if isinstance(r, CachedClip)}
         if not cached:
             raise VidriftError("None of the clips could be read, so there is nothing to score.")
-        items, windows, steps = list(cached.values()), None, None
+        items, steps = list(cached.values()), None
         if is_timeline:
             timed = [replace(recordings[i], duration=item.duration) for i, item in cached.items()]
-            if windowing:
-                windows = Windows(timed, windowing, manifest, model.multi_label)
-                items = _make_interval_clips(items, windows.manifest)
-            else:
-                edges = [get_step_edges(item.caches[0], item.clip) for item in items]
-                steps = StepLabels(
-                    timed, edges, manifest, model.classes, model.multi_label, model.clip_step_count
-                )
-                items = _make_interval_clips(items, steps.manifest)
-        data, is_leaked = _make_dataset(model, items)
+            timed = resolve_unmarked_ends(timed, manifest.form, unmarked_ends)
+            edges = [get_step_edges(item.caches[0], item.clip) for item in items]
+            target_type = model.calibration.target_type
+            steps = StepLabels(
+                timed, edges, manifest, model.classes, target_type, model.clip_step_count
+            )
+            items = _make_interval_clips(items, steps.manifest)
+        classes, label_format = (
+            (steps.classes, "table") if steps else (model.classes, manifest.form)
+        )
+        data, is_leaked = _make_dataset(model, items, classes, label_format)
         _check_not_all_leaked(model, is_leaked)
         leaked = {
             i.input.clip.path if is_timeline else i.input.name for i in compress(items, is_leaked)
         }
-        data = data.take(tested := np.flatnonzero(~is_leaked))
-        units = make_folds(data.matrix, group_clips(data).relations, 5, 0).units
-        if steps:
-            evaluation = _score_steps(model, steps, list(cached.values()), tested, units)
-        else:
-            evaluation = _score_dataset(model, data, manifest.form, windows, units)
+        evaluation = _score_clips(model, data, ~is_leaked, steps, list(cached.values()))
 
     unit = "recording(s)" if is_timeline else "clip(s)"
     left_out, unlabelled = len(selected) - len(indices) + len(leaked), len(inputs) - len(selected)
@@ -130,6 +134,8 @@ def _normalize_labels(model: Predictor, clips: list[Clip], windowed: bool) -> li
             "These clips have no labels to score against. Pass a label file, or a directory with "
             "one subdirectory per class. To label them, use `vidrift predict`."
         )
+    if model.calibration.target_type == NUMBERS:
+        return clips
     if unknown := [label for label in labels if label.casefold() not in spellings]:
         raise VidriftError(
             f"The model has no class {format_list([quote_text(name) for name in unknown])}."
@@ -146,7 +152,10 @@ def _find_unfitted(model: Predictor, inputs: list[InputClip], rows: list[list[Cl
     input_indices = np.repeat(np.arange(len(rows)), [len(clips) for clips in rows])
     videos = [provenance.get_excerpt(fingerprints[n], None).fingerprint for n in input_indices]
     groups = [clip.group for clips in rows for clip in clips]
-    is_fitted = find_fitted_clips(videos, groups, model.run.training_record)
+    record = model.run.training_record
+    if len(set(map(normalize_group_name, [*groups, *record.groups]))) == 1:
+        groups = [None] * len(groups)  # as in `train`, one name for all clips relates none
+    is_fitted = find_fitted_clips(videos, groups, record)
     _check_not_all_leaked(model, np.isin(input_indices, input_indices[is_fitted]))
     return np.setdiff1d(input_indices, input_indices[is_fitted]).tolist()
 
@@ -160,11 +169,14 @@ def _check_not_all_leaked(model: Predictor, is_leaked: np.ndarray) -> None:
         )
 
 
-def _make_dataset(model: Predictor, items: list[CachedClip]) -> tuple[Dataset, np.ndarray]:
+def _make_dataset(
+    model: Predictor, items: list[CachedClip], classes: list[str], label_format: str
+) -> tuple[Dataset, np.ndarray]:
     """Return the clips as a data set, and a mask of those that are related to a training clip."""
     provenance = read_provenance(cache.path for item in items for cache in item.caches)
     clips, fingerprints = [item.input.clip for item in items], [i.clip.path for i in items]
-    data = Dataset(clips, fingerprints, model.multi_label, make_sequences(items), provenance)
+    target_type, features = model.calibration.target_type, make_sequences(items)
+    data = Dataset(clips, fingerprints, target_type, features, provenance, label_format, classes)
     is_leaked = find_fitted_clips(
         data.video_fingerprints, [None] * len(clips), provenance.backbone_record
     )
@@ -201,56 +213,29 @@ def _make_interval_clips(recordings: Sequence[CachedClip], manifest: Manifest) -
     ]
 
 
-def _score_dataset(
-    model: Predictor, data: Dataset, label_format: str, windows: Windows | None, units: np.ndarray
-) -> Evaluation:
-    # A model that was trained without idle time is wrong on every idle window.
-    y_true = make_label_matrix(data.clips, [BACKGROUND, *model.classes])[:, 1:]
-    tested = np.flatnonzero(get_scored_mask(y_true, "table" if windows else label_format))
-    logits = model.head.compute_logits(data.features[tested])
-    predictions = Predictions(tested, np.zeros(len(tested), int), logits)
-    calibrations = {0: model.calibration}
-    result, _ = score_predictions(model.name, predictions, calibrations, y_true, units)
-    result.name, notes = get_head_name(model.head), []
-    if windows:
-        scorer = WindowScorer(windows, data.clips, model.classes)
-        result.extra |= scorer.score(predictions, calibrations)
-        notes = [windows.description, *windows.notes]
-    return Evaluation(
-        model.classes,
-        model.multi_label,
-        data.clips,
-        tested,
-        predictions.split_numbers,
-        DESCRIPTION,
-        notes,
-        [result],
-        model.name,
-        result.metric.lower(),
-    )
-
-
-def _score_steps(
+def _score_clips(
     model: Predictor,
-    steps: StepLabels,
+    data: Dataset,
+    is_tested: np.ndarray,
+    steps: StepLabels | None,
     recordings: Sequence[CachedClip],
-    tested: np.ndarray,
-    units: np.ndarray,
 ) -> Evaluation:
-    """Score the clips of `steps` with the indices `tested`, whose groups are `units`."""
-    from vidrift.segmentation.heads import RecordingView
-    from vidrift.segmentation.scoring import StepScorer, make_held_out_timelines
-
-    clip_units, split_numbers = np.zeros(len(steps.manifest), int), np.zeros(len(tested), int)
-    clip_units[tested] = units
-    by_clip = {item.input.clip: item for item in recordings}
-    clips = make_sequences([by_clip[recording.clip] for recording in steps.recordings])
-    scorer, sections = StepScorer(steps, tested, clip_units), list(steps.iter_sections(tested))
-    spans = [(RecordingView(clips, index), start, stop) for index, start, stop in sections]
-    scorer.add(sections, model.head.predict_all(spans))
-    result = replace(scorer.make_result(model.name, split_numbers), name=model.head.name)
-    return Evaluation(
-        steps.classes, model.multi_label, steps.manifest.clips, tested, split_numbers, DESCRIPTION,
-        [steps.description, *steps.notes], [result], model.name, result.metric,
-        make_held_out_timelines({model.name: scorer}),
-    )  # fmt: skip
+    """Score the clips in the mask `is_tested` as the one split of a plan without training clips."""
+    relations = group_clips(data).relations
+    units = make_folds(data.strata, relations, 5, 0).units
+    targets = Targets(data.matrix, units, data.target_type)
+    head, inputs = model.head, data.features
+    if steps:
+        by_clip = {item.input.clip: item for item in recordings}
+        inputs = make_sequences([by_clip[recording.clip] for recording in steps.recordings])
+        head, targets = get_step_head(model), StepTargets.from_clips(targets, steps)
+    split = (np.empty(0, int), np.flatnonzero(is_tested))
+    plan = SplitPlan([split], DESCRIPTION, relations, units, targets)
+    plan = select_test_clips(data, plan, prefer_audit=True)
+    folds = {model.name: [head.predict_split(inputs, targets, plan.splits[0])]}
+    evaluation, _ = Scorer(data, plan, targets.metric_names[0]).score_heads(
+        folds, model.calibration
+    )
+    evaluation.best.name = get_head_name(model.head)
+    evaluation.notes += steps.notes if steps else []
+    return evaluation

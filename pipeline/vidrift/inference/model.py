@@ -21,6 +21,7 @@ from vidrift.inference.sources import InputSource, InputSources, SourceReader, s
 from vidrift.inference.streaming import StreamPrediction, classify_stream
 from vidrift.inference.timelines import check_background, make_timelines
 from vidrift.inference.zero_shot import ZeroShotRun, is_zero_shot_reference
+from vidrift.pose.file_names import detect_format
 from vidrift.recipe import Box
 from vidrift.runs import Run, open_run
 from vidrift.segmentation.timeline import Timeline
@@ -169,6 +170,7 @@ class Model(Predictor):
         videos: PathLike | None = None,
         group_by: str | None = None,
         columns: Columns | None = None,
+        unmarked_ends: str | None = None,
     ) -> EvaluationResult:
         """Score the model on those labelled clips that are unrelated to its training clips.
 
@@ -176,6 +178,7 @@ class Model(Predictor):
             sources: As in `predict_all`, and so are `crop` and `videos`.
             group_by: A regular expression that finds each clip's group in its path.
             columns: The roles of a label file's columns, as in `read_manifest`.
+            unmarked_ends: As in `train`.
 
         Returns:
             The scores, the number of excluded clips, and the clips that could not be read.
@@ -188,7 +191,7 @@ class Model(Predictor):
             0.84
         """
         reader = SourceReader(self.recipes, self.training_crops, crop, videos, group_by, columns)
-        return evaluate_model(self, reader, sources)
+        return evaluate_model(self, reader, sources, unmarked_ends)
 
     def watch(
         self,
@@ -241,7 +244,7 @@ class Model(Predictor):
 
 def _unpack_single_video(source: InputSources, results: Sequence[Prediction | Timeline]) -> Any:
     path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
-    if path is None or Path(path).is_dir() or not is_video(path):
+    if path is None or Path(path).is_dir() or not (is_video(path) or detect_format(path)):
         return results
     if results[0].error:
         raise VideoError(results[0].video, results[0].error)
@@ -281,5 +284,6 @@ def load_model(
     """
     select_device(device)
     run = ZeroShotRun(str(run), cache) if is_zero_shot_reference(run) else open_run(run)
-    provider = FeatureProvider(run.get_saved_model(head), cache, keep_features, precision, device)
+    saved = run.get_saved_model(head)
+    provider = FeatureProvider(saved, cache, keep_features, precision, device, saved.join_scaling)
     return Model(run, head or run.description["best"], provider)

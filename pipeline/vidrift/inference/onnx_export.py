@@ -15,7 +15,6 @@ from vidrift.extraction.feature_extractor import FeatureExtractor
 from vidrift.files import write_atomically
 from vidrift.inference.predictor import Predictor
 from vidrift.nn.padding import make_length_mask
-from vidrift.nn.step_encoder import average_grid, get_center_stride
 
 logger = logging.getLogger(__name__)
 
@@ -46,46 +45,25 @@ class SingleStepNetwork(nn.Module):
 
 
 class CalibratedHead(nn.Module):
-    """(batch, steps, *step_shape) padded with any value, and (batch,) -> (batch, classes)."""
+    """(batch, steps, *step_shape) padded with any value, and (batch,) -> (batch, classes).
+
+    A step head's output is (batch, steps, classes), and zero at padding.
+    """
 
     def __init__(self, model: Predictor) -> None:
         super().__init__()
-        self.head, self.multi_label = model.head.module(), model.multi_label
+        self.head = model.head.module()
+        self.target_type = model.calibration.target_type
         self.slope = nn.Buffer(torch.tensor(model.calibration.slope).float())
         self.offset = nn.Buffer(torch.tensor(model.calibration.offset).float())
 
     def forward(self, steps: Tensor, lengths: Tensor) -> Tensor:
         mask = make_length_mask(lengths, steps.shape[1])
-        mask = mask.reshape(*steps.shape[:2], *[1] * (steps.ndim - 2))
-        logits = self.head(torch.where(mask, steps, 0), lengths) * self.slope + self.offset
-        return logits.sigmoid() if self.multi_label else logits.softmax(1)
-
-
-class CalibratedStepHead(nn.Module):
-    """As `CalibratedHead`, but the output is (batch, steps, classes), and zero at padding."""
-
-    def __init__(self, model: Predictor) -> None:
-        super().__init__()
-        self.encoder, self.network = model.head.encoder_, model.head.network_
-        self.multi_label, self.is_centered = model.multi_label, model.head.centers_recordings_
-        self.slope = nn.Buffer(torch.tensor(model.calibration.slope).float())
-        self.offset = nn.Buffer(torch.tensor(model.calibration.offset).float())
-
-    def forward(self, steps: Tensor, lengths: Tensor) -> Tensor:
-        mask, indices = make_length_mask(lengths, steps.shape[1]), torch.arange(steps.shape[1])
-        steps, center = torch.where(mask[..., None], average_grid(steps), 0), None
-        if self.is_centered:
-            is_sampled = mask & (indices % get_center_stride(lengths)[:, None] == 0)
-            weights = is_sampled.float()[..., None]
-            center = self.encoder.appearance((steps * weights).sum(1) / weights.sum(1))
-        encoded, pool = (
-            self.encoder.normalize(self.encoder(steps, lengths), center),
-            self.encoder.pool,
+        steps = torch.where(mask.reshape(*steps.shape[:2], *[1] * (steps.ndim - 2)), steps, 0)
+        outputs = self.target_type.activate_tensor(
+            self.head(steps, lengths) * self.slope + self.offset
         )
-        positions = pool * torch.arange(encoded.shape[1]) / lengths[:, None]
-        logits = self.network(encoded, (lengths + pool - 1) // pool, positions)
-        logits = logits[:, indices // pool] * self.slope + self.offset
-        return (logits.sigmoid() if self.multi_label else logits.softmax(2)) * mask[..., None]
+        return outputs * mask[..., None] if outputs.ndim == 3 else outputs
 
 
 def export_model(
@@ -113,7 +91,7 @@ def export_model(
         "crop": crops[0] if len(crops) == 1 else None,
         "recipes": [recipe.to_json() for recipe in model.recipes],
     }
-    head = CalibratedStepHead(model) if model.is_per_step else CalibratedHead(model)
+    head = CalibratedHead(model)
     step_network = None
     input_name, step_shape = "features", model.head.step_shape_
     if with_backbone:
@@ -133,7 +111,7 @@ def export_model(
         graph.metadata_props.add(key=key, value=json.dumps(value))
     write_atomically(path, graph.SerializeToString())
     inputs = {input_name: shape, "length": ["batch"]}
-    outputs = {"probabilities": [*shape[: 1 + model.is_per_step], len(model.classes)]}
+    outputs = {"probabilities": [*shape[: 1 + model.head.is_per_step], len(model.classes)]}
     return {"onnx": str(path), "inputs": inputs, "outputs": outputs, **metadata}
 
 

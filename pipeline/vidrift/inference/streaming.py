@@ -6,21 +6,22 @@ from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
-from scipy.special import logit
 
 from vidrift.cache import as_sequences
 from vidrift.cache.joining import join_steps
 from vidrift.errors import VidriftError, check_number
 from vidrift.extraction.feature_extractor import FeatureExtractor
 from vidrift.files import PathLike
+from vidrift.heads import Head
 from vidrift.heads.esn import EsnHead
 from vidrift.inference.predictions import Prediction
 from vidrift.inference.predictor import Predictor
 from vidrift.inference.timelines import reject_window_options
 from vidrift.recipe import Box, Sampling
+from vidrift.segmentation.heads import StepHead
 from vidrift.segmentation.timeline import MIN_SECONDS
 from vidrift.video.streams import StreamSegment, drop_stale_items, iter_stream_segments
 from vidrift.video.subject import prepend_geometry
@@ -56,11 +57,9 @@ class StreamClassifier:
     def __init__(self, model: Predictor, window_steps: int) -> None:
         self.model, self.window_steps, self.esn_stream = model, window_steps, None
         self.window: deque[tuple[int, np.ndarray]] = deque()
-        self.segmenter = None
-        if model.is_per_step:
-            from vidrift.inference.segmentation import CausalSegmenter
-
-            self.segmenter = CausalSegmenter(model.head)
+        self.step_stream = None
+        if isinstance(model.head, StepHead):
+            self.step_stream = model.head.open_stream()
         elif isinstance(model.head, EsnHead):
             with suppress(VidriftError):  # some settings need the full sequence
                 # This exponential average has the same mean age and variance as the window.
@@ -68,19 +67,19 @@ class StreamClassifier:
 
     def update(self, step_index: int, feature: np.ndarray) -> np.ndarray:
         """Add one step, and return its (classes,) calibrated probabilities."""
-        if self.segmenter is not None:
-            return self.segmenter.update(feature)
+        if self.step_stream is not None:
+            return self.step_stream(feature)
         logits = self.compute_logits(step_index, feature)
-        return self.model.calibration.predict_proba(logits[None])[0]
+        return self.model.calibration.compute_outputs(logits[None])[0]
 
     def compute_logits(self, step_index: int, feature: np.ndarray) -> np.ndarray:
         if self.esn_stream is not None:
-            probabilities = self.esn_stream.step(feature).clip(1e-300, 1 - 1e-16)
-            return logit(probabilities) if self.model.multi_label else np.log(probabilities)
+            return self.esn_stream.update_logits(feature)
         self.window.append((step_index, feature))
         while self.window[0][0] <= step_index - self.window_steps:
             self.window.popleft()
-        return self.model.head.compute_logits([np.stack([f for _, f in self.window])])[0]
+        clip = np.stack([feature for _, feature in self.window])
+        return cast(Head, self.model.head).compute_logits([clip])[0]
 
 
 def classify_stream(
@@ -91,7 +90,7 @@ def classify_stream(
     drop: bool | None,
 ) -> Generator[StreamPrediction, None, None]:
     """Validate and load everything now, but open `source` only when the generator starts."""
-    if model.is_per_step:
+    if model.head.is_per_step:
         reject_window_options(window=window)
     sampling, window_steps = _select_sampling(model, window)
     runners = [replace(extractor, batch_size=1).runner for extractor in model.provider.extractors]
@@ -148,7 +147,7 @@ def _select_sampling(model: Predictor, window: float | None) -> tuple[Sampling, 
         raise VidriftError("This run joins backbones with different segments. Use a timeline.")
     if len({s.amount for s in samplings}) > 1:
         raise VidriftError("This run joins caches with different step rates. Use a timeline.")
-    seconds = model.clip_seconds if window is None else window
+    seconds = (model.run.options.get("window") or model.clip_seconds) if window is None else window
     rate = sampling.amount if sampling.mode == "fps" else model.clip_step_count / model.clip_seconds
     check_number("`window`", seconds, MIN_SECONDS, round(MAX_WINDOW_STEPS / rate))
     if sampling.is_on_grid:

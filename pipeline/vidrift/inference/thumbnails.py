@@ -17,8 +17,8 @@ from vidrift.files import PathLike
 from vidrift.heads import Head
 from vidrift.heads.pic import PicFamilyHead
 from vidrift.recipe import ReadOptions
-from vidrift.report import write_report
 from vidrift.report.concepts import Activations, Concepts, describe_concepts
+from vidrift.report.page import write_report
 from vidrift.runs import Run, open_run
 from vidrift.video import read_frames
 
@@ -95,7 +95,9 @@ def _compute_concepts(run: Run, thumbnails: ThumbnailReader) -> Concepts | None:
     head = Head.load(model.file, "cpu")
     assert isinstance(head, PicFamilyHead)
     ids = [clip.id for clip in cached]
-    values = head.concept_activations(join_sequences([cache.sequences(ids) for cache in caches]))
+    values = head.concept_activations(
+        join_sequences([cache.sequences(ids) for cache in caches], model.join_scaling)
+    )
     activations = list(map(Activations, cached, map(caches[0].times, ids), values))
     return describe_concepts(best.head, activations, thumbnails)
 

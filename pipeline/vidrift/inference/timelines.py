@@ -1,20 +1,26 @@
-"""Labels full recordings with a per-step head or a sliding window."""
+"""Labels every step of full recordings, with a step head or a sliding clip head."""
 
 from collections import defaultdict
 from dataclasses import replace
-from functools import partial
 from itertools import pairwise
+from typing import cast
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from vidrift.cache.provenance import read_provenance
 from vidrift.cache.track import merge_spans
 from vidrift.errors import VidriftError, check_number
+from vidrift.heads import Head
 from vidrift.inference.features import CachedClip, make_sequences
 from vidrift.inference.predictor import Predictor
 from vidrift.inference.sources import InputClip
 from vidrift.progress import track_progress
+from vidrift.segmentation.heads import RecordingView, StepHead, StepPrediction
+from vidrift.segmentation.heads.window import WindowHead
+from vidrift.segmentation.recordings import check_on_grid, get_full_recording
 from vidrift.segmentation.shots import find_cuts
+from vidrift.segmentation.steps import get_step_edges, measure_step_seconds
 from vidrift.segmentation.timeline import (
     MAX_HOPS_PER_WINDOW,
     MAX_SECONDS,
@@ -22,14 +28,11 @@ from vidrift.segmentation.timeline import (
     TIME_DIGITS,
     Timeline,
     Windowing,
-    compute_time_bins,
-    make_intervals,
-    rescale_events,
+    warn_of_unscored_time,
 )
-from vidrift.segmentation.windows import check_on_grid, get_full_recording
+from vidrift.segmentation.windows import view_windows
 
 HOPS_PER_WINDOW = 4  # for a model that was trained on plain clips
-WINDOW_BATCH_SIZE = 2048
 BACKGROUND_NAMES = {"background", "idle", "none", "nothing", "other"}
 MIN_MARKED_FRACTION = 0.9  # of the labelled recordings, for a model without such a class
 
@@ -39,7 +42,7 @@ def check_background(model: Predictor) -> None:
     manifest, spans = model.run.manifest, defaultdict(list)
     for clip in manifest.clips:
         if (
-            model.is_per_step
+            model.head.is_per_step
             or not clip.labels
             or BACKGROUND_NAMES.intersection(label.casefold() for label in clip.labels)
         ):
@@ -75,6 +78,26 @@ def select_windowing(model: Predictor, window: float | None, hop: float | None) 
     return Windowing(window, hop)
 
 
+def get_step_head(
+    model: Predictor,
+    window: float | None = None,
+    hop: float | None = None,
+    smooth: float | None = None,
+) -> StepHead:
+    """Return the model's head, or one that slides it over a recording."""
+    if isinstance(model.head, StepHead):
+        reject_window_options(window=window, hop=hop, smooth=smooth)
+        return model.head
+    windowing, calibration = select_windowing(model, window, hop), model.calibration
+    if smooth is not None:
+        check_number("`smooth`", smooth, 0, MAX_HOPS_PER_WINDOW * windowing.hop)
+    if windowing.window != model.run.options.get("window"):
+        calibration = replace(calibration, duration_scales=None)
+    head = WindowHead(window=windowing.window, hop=windowing.hop, smooth=smooth)
+    head.check_target_type(calibration.target_type)
+    return head.set_fitted_head(cast(Head, model.head), calibration, model.classes)
+
+
 def make_timelines(
     model: Predictor,
     inputs: list[InputClip],
@@ -85,31 +108,26 @@ def make_timelines(
 ) -> list[Timeline]:
     """Return one timeline per recording, however many of its intervals the sources list."""
     check_on_grid(model.recipes[0].sampling, "A timeline")
-    if model.is_per_step:
-        from vidrift.inference.segmentation import segment_recording
-
-        reject_window_options(window=window, hop=hop, smooth=smooth)
-        windowing, label_recording = None, partial(segment_recording, closed_set=closed_set)
-    else:
-        windowing = select_windowing(model, window, hop)
-        if smooth is not None:
-            check_number("`smooth`", smooth, 0, MAX_HOPS_PER_WINDOW * windowing.hop)
-        label_recording = partial(
-            _make_timeline, windowing=windowing, smooth=smooth, closed_set=closed_set
-        )
-    with model.provider.open_clips(_get_full_recordings(inputs)) as results:
+    head, timelines = get_step_head(model, window, hop, smooth), []
+    with (
+        model.provider.open_clips(_get_full_recordings(inputs)) as results,
+        track_progress("Labelling", len(results), "recordings") as advance,
+    ):
         cached = [item for item in results if isinstance(item, CachedClip)]
-        if windowing:
-            windowing.check_count(sum(item.duration for item in cached))
+        if isinstance(head, WindowHead):
+            head.windowing.check_count(sum(item.duration for item in cached))
         provenance = read_provenance(cache.path for item in cached for cache in item.caches)
-        fitted, timelines = model.run.training_record.fingerprints, []
         for item in results:
             if isinstance(item, CachedClip):
-                is_fitted = provenance.get_excerpt(item.clip.path, None).fingerprint in fitted
-                timelines.append(replace(label_recording(model, item), trained_on=is_fitted))
+                fingerprint = provenance.get_excerpt(item.clip.path, None).fingerprint
+                is_fitted = fingerprint in model.run.training_record.fingerprints
+                timeline = _make_timeline(model, head, item, closed_set)
+                timelines.append(replace(timeline, trained_on=is_fitted))
             else:
                 timelines.append(Timeline(item.input.name, model.classes, error=item.reason))
-        return timelines
+            advance()
+    warn_of_unscored_time(timelines)
+    return timelines
 
 
 def reject_window_options(**options: float | None) -> None:
@@ -130,39 +148,39 @@ def _get_full_recordings(inputs: list[InputClip]) -> list[InputClip]:
 
 
 def _make_timeline(
-    model: Predictor,
-    recording: CachedClip,
-    windowing: Windowing,
-    smooth: float | None,
-    closed_set: bool,
+    model: Predictor, head: StepHead, item: CachedClip, closed_set: bool
 ) -> Timeline:
-    # A head that was trained on windows was also trained on any cuts in its recordings.
-    training_window, calibration = model.run.options.get("window"), model.calibration
-    cuts = [] if training_window else _find_cut_times(recording)
-    shots = [windowing.make_spans(*shot) for shot in pairwise([0.0, *cuts, recording.duration])]
-    spans, parts = np.concatenate(shots), []
-    with track_progress("Labelling", len(spans), "windows") as advance:
-        for batch in np.array_split(spans, len(spans) // WINDOW_BATCH_SIZE + 1):
-            windows = [recording.slice_interval(start, end) for start, end in batch.tolist()]
-            clips = make_sequences(windows)
-            novelty = np.zeros(len(clips)) if closed_set else model.score_novelty(clips)
-            parts.append(np.column_stack([model.probabilities(clips), novelty]))
-            advance(len(windows))
-    by_shot = np.split(np.concatenate(parts), np.cumsum(list(map(len, shots)))[:-1])
-    smoothed = np.concatenate([windowing.smooth(values, smooth) for values in by_shot])
-    probabilities, is_unfamiliar = smoothed[:, :-1], smoothed[:, -1] > 1
-    bins = np.concatenate(list(map(compute_time_bins, shots)))
-    scales = calibration.duration_scales if windowing.window == training_window else None
-    selected = calibration.select_labels(probabilities)
-    fine_bins, selected, rows = rescale_events(bins, selected, scales, model.classes)
-    intervals = make_intervals(
-        fine_bins, probabilities[rows], selected, model.classes, is_unfamiliar[rows]
+    """Unless `closed_set`, unfamiliar time is labelled as such."""
+    edges, clips = get_step_edges(item.caches[0], item.clip), make_sequences([item])
+    recording = RecordingView(clips, 0, step_seconds=measure_step_seconds(edges))
+    # A head that was trained on recordings was also trained on any cuts in them.
+    has_seen_cuts = model.head.is_per_step or model.run.options.get("window")
+    cuts = [] if has_seen_cuts else find_cuts(clips).tolist()
+    spans = [(recording, start, stop) for start, stop in pairwise([0, *cuts, len(recording)])]
+    parts = head.predict_all(spans)
+    probabilities = np.concatenate([part.probabilities for part in parts])
+    prediction = StepPrediction(
+        probabilities, np.concatenate([p.labels for p in parts]), model.classes
     )
-    return Timeline(recording.input.name, model.classes, intervals, bins, probabilities)
+    if closed_set:
+        novelty = np.zeros(len(recording))
+    elif isinstance(head, WindowHead):
+        novelty = np.concatenate([head.map_windows(span, model.score_novelty) for span in spans])
+    else:
+        novelty = _score_step_novelty(model, recording)
+    edges = edges.round(TIME_DIGITS)
+    intervals = prediction.to_intervals(edges, novelty > 1)
+    cells = np.column_stack([edges[:-1], edges[1:]])
+    return Timeline(
+        item.input.name, model.classes, intervals, cells, probabilities, clip=item.input.clip
+    )
 
 
-def _find_cut_times(recording: CachedClip) -> list[float]:
-    """Return the time of each cut, halfway between its two adjacent steps."""
-    steps = find_cuts(make_sequences([recording]))
-    positions = recording.caches[0].get_track(recording.clip).positions
-    return ((positions[steps - 1] + positions[steps]) / 2).round(TIME_DIGITS).tolist()
+def _score_step_novelty(model: Predictor, recording: RecordingView) -> np.ndarray:
+    """Score clips of the training clips' length. One novel clip among familiar ones is ignored."""
+    step_count, size = len(recording), model.clip_step_count
+    starts = np.arange(0, step_count, size).clip(max=max(step_count - size, 0))
+    table = np.column_stack([0 * starts, starts, (starts + size).clip(max=step_count)])
+    novelty = model.score_novelty(view_windows([recording], table))
+    medians = np.median(sliding_window_view(np.pad(novelty, 2, "reflect"), 5), 1)
+    return np.repeat(medians, size)[:step_count]

@@ -17,8 +17,8 @@ from vidrift.extraction import make_recipe
 from vidrift.files import PathLike
 from vidrift.heads.zero_shot import ZeroShotHead
 from vidrift.inference.sources import list_caches
-from vidrift.model_selection.calibration import Calibration
-from vidrift.runs.run import CLASSIFICATION, Run, SavedModel
+from vidrift.model_selection.target_types import CLASSES, CLASSIFICATION
+from vidrift.runs.run import Run, SavedModel
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ class ZeroShotRun(Run):
         directory = Path(self._directory.name)
         head.fit(placeholders, np.arange(len(classes))).save(file := directory / "head.safetensors")
         assets = opened.directory.backbone if opened else directory
-        calibration, caches = Calibration.make_identity(False), [opened.path] if opened else []
+        calibration, caches = CLASSES.make_identity_calibration(), [opened.path] if opened else []
         sampling = recipe.sampling
         step_count = sampling.amount * (WINDOW_SECONDS if sampling.mode == "fps" else 1)
         self.path, self.task, self.options, self._results = Path(reference), CLASSIFICATION, {}, []

@@ -1,7 +1,6 @@
 """The labelled clips of one evaluation, with their provenance."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -17,39 +16,46 @@ from vidrift.model_selection.near_duplicates import (
     find_near_duplicates,
 )
 from vidrift.model_selection.relations import average_by_group, factorize, sum_by_group
+from vidrift.model_selection.target_types import TargetType
 from vidrift.nn.batching import summarize
 from vidrift.nn.summaries import Pooling
-
-
-def make_label_matrix(clips: Sequence[Clip], classes: Sequence[str]) -> np.ndarray:
-    """Return the (clips, classes) 0/1 indicator matrix."""
-    columns = {name: index for index, name in enumerate(classes)}
-    matrix = np.zeros((len(clips), len(classes)), np.float32)
-    for row, clip in enumerate(clips):
-        for label in clip.labels:
-            matrix[row, columns[label]] = 1
-    return matrix
 
 
 @dataclass
 class Dataset:
     clips: list[Clip]
     fingerprints: list[str]  # of each clip's file
-    multi_label: bool
+    target_type: TargetType
     features: Sequences
     provenance: Provenance = field(default_factory=Provenance)
+    label_format: str = "table"
+    given_classes: list[str] | None = None  # by default, those of the clips
 
     def take(self, rows: np.ndarray) -> "Dataset":
         clips, fingerprints = [self.clips[i] for i in rows], [self.fingerprints[i] for i in rows]
-        return Dataset(clips, fingerprints, self.multi_label, self.features[rows], self.provenance)
+        return replace(self, clips=clips, fingerprints=fingerprints, features=self.features[rows])
 
     @cached_property
     def classes(self) -> list[str]:
-        return sorted({label for clip in self.clips for label in clip.labels})
+        return self.given_classes or self.target_type.list_classes(self.clips)
 
     @cached_property
     def matrix(self) -> np.ndarray:
-        return make_label_matrix(self.clips, self.classes)
+        return self.target_type.encode_clips(self.clips, self.classes)
+
+    @cached_property
+    def strata(self) -> np.ndarray:
+        """The (clips, strata) 0/1 matrix that splits balance: classes, or ranges of values."""
+        return self.target_type.stratify(self.matrix)
+
+    @cached_property
+    def stratum_names(self) -> list[str]:
+        return self.target_type.name_strata(self.matrix, self.classes)
+
+    @cached_property
+    def is_scored(self) -> np.ndarray:
+        """A mask of the clips that may be tested. Charades' rule excludes unlabelled videos."""
+        return self.strata.any(1) | (self.label_format != "charades")
 
     @cached_property
     def excerpts(self) -> list[Excerpt]:
@@ -79,7 +85,7 @@ class Dataset:
     @cached_property
     def signatures(self) -> np.ndarray:
         return compute_signatures(
-            self.mean_features, self.matrix, self._video_ids, self.spans[:, 0]
+            self.mean_features, self.strata, self._video_ids, self.spans[:, 0]
         )
 
     @cached_property
@@ -96,7 +102,7 @@ class Dataset:
     @cached_property
     def near_duplicates(self) -> NearDuplicates:
         """Clusters of `recordings`."""
-        counts = sum_by_group(self.matrix, self.recordings)
+        counts = sum_by_group(self.strata, self.recordings)
         is_mixed = ((counts > 0) & (counts < np.bincount(self.recordings)[:, None])).any(1)
         return find_near_duplicates(self.recording_features, counts > 0, is_mixed, self.signatures)
 

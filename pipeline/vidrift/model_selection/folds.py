@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vidrift.model_selection.relations import ClipRelations, sum_by_group
+from vidrift.model_selection.relations import ClipRelations, merge_groupings, sum_by_group
 
 Split = tuple[np.ndarray, np.ndarray]  # indices of the training clips, and of the test clips
 
 MIN_CLASS_COVERAGE = 0.75  # fraction of the test labels whose class has training clips
 MIN_TRAINING_FRACTION = 0.4  # of all clips, on average over the test clips
 MIN_STABLE_FRACTION = 0.75
+MAX_GROUPS_PER_FOLD = 4  # with more, merging a few groups costs no fold and no training clip
 MAX_CROSSED_FOLDS = 3  # along each of the two groupings
 
 
@@ -41,9 +42,9 @@ def assign_folds(labels: np.ndarray, groups: np.ndarray, fold_count: int, seed: 
 def make_folds(labels: np.ndarray, relations: ClipRelations, fold_count: int, seed: int) -> Folds:
     """Return folds for the (clips, classes) 0/1 matrix `labels`.
 
-    Connected components are assigned to folds if that leaves sufficient training clips. If the
-    components are too large, folds follow the groups, the sources or their cross product, and
-    training clips that are related to a test clip are dropped.
+    The first assignment that leaves sufficient training clips is used: of the given groups, of the
+    connected components, of the sources, or of the cross product of groups and sources. Training
+    clips that are related to a test clip are dropped.
     """
     best_folds, best_quality = Folds([], relations.components), 0.0
     for units, assigned, is_crossed in _iter_assignments(labels, relations, fold_count, seed):
@@ -64,6 +65,11 @@ def _iter_assignments(
     labels: np.ndarray, relations: ClipRelations, fold_count: int, seed: int
 ) -> Iterator[tuple[np.ndarray, np.ndarray, bool]]:
     components, groupings = relations.components, relations.groupings
+    if len(groupings) == 2 and relations.recordings is not None:
+        # Groups that share a video are tested together. Those that only look alike are not.
+        groups = merge_groupings(groupings[1], relations.recordings)
+        if components.max() < min(groups.max(), MAX_GROUPS_PER_FOLD * fold_count):
+            yield groups, assign_folds(labels, groups, fold_count, seed), False
     first_rows = np.unique(components, return_index=True)[1]
     source_count = len(np.unique(relations.sources))
     if source_count > len(first_rows) >= max(MIN_STABLE_FRACTION * source_count, 10 * fold_count):

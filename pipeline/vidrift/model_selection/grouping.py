@@ -12,6 +12,7 @@ from vidrift.datasets import BACKGROUND
 from vidrift.errors import format_list
 from vidrift.model_selection.dataset import Dataset
 from vidrift.model_selection.relations import ClipRelations, factorize, sum_by_group
+from vidrift.model_selection.sessions import iter_sessions
 
 MIN_RECORDINGS = 3
 MAX_CONFINED_FRACTION = 0.25  # of clips whose class lies in one group, and so cannot be tested
@@ -44,7 +45,7 @@ def group_clips(data: Dataset, *, force_time_blocks: bool = False) -> Grouping:
     groups, recording_count = factorize(group_names), data.recordings.max() + 1
     has_intervals = recording_count < len(data.clips) and np.isfinite(data.spans[:, 1]).any()
     spans = _get_global_spans(data) if has_intervals else None
-    gap, notes = 0.0, []
+    gap, notes, recordings = 0.0, [], None
     if has_intervals and (force_time_blocks or _should_use_time_blocks(data)):
         sources, gap = _make_time_blocks(data)
         description = (
@@ -52,20 +53,25 @@ def group_clips(data: Dataset, *, force_time_blocks: bool = False) -> Grouping:
             "recording(s)"
         )
     else:
+        recordings = data.recordings
         clusters, is_uniform, _ = data.near_duplicates
         sources = _split_appearance_clusters(data, clusters[data.recordings], groups)
         description = f"with near duplicates kept together ({sources.max() + 1:,} sets found)"
         if has_intervals:
             description = f"by recording, {description[:-1]} among {recording_count:,} recordings)"
         if is_uniform.any() and not any(group_names):
-            names = format_list(list(compress(data.classes, is_uniform)))
+            names = format_list(list(compress(data.stratum_names, is_uniform)))
             notes.append(
                 f"Most clips of {names} are near duplicates of each other. If they come from one "
                 "recording, assign them to one group."
             )
     if (group_count := len(set(group_names) - {None})) > 1:
         description = f"by the {group_count:,} given groups, and {description}"
-    return Grouping(ClipRelations(groups, sources, spans, gap), description, tuple(notes))
+    elif recordings is not None and (found := _find_sessions(data)):
+        groups, evidence = found
+        description = f"by {groups.max() + 1:,} sessions found by {evidence}, and {description}"
+    relations = ClipRelations(groups, sources, spans, gap, recordings)
+    return Grouping(relations, description, tuple(notes))
 
 
 def find_fitted_clips(
@@ -83,6 +89,20 @@ def make_training_record(data: Dataset) -> TrainingRecord:
     return TrainingRecord(frozenset(data.video_fingerprints), groups)
 
 
+def _find_sessions(data: Dataset) -> tuple[np.ndarray, str] | None:
+    """Return each clip's session and the evidence, if the classes can be tested across sessions."""
+    if any(clip.split for clip in data.clips):
+        return None
+    first_rows = np.unique(data.recordings, return_index=True)[1]
+    paths = [data.clips[row].path for row in first_rows]
+    label_sets = sum_by_group(data.strata, data.recordings) > 0
+    strata = factorize([row.tobytes() for row in label_sets])
+    for sessions, evidence in iter_sessions(paths, data.recording_features, strata):
+        if _is_testable(data.strata, sessions[data.recordings]):
+            return sessions[data.recordings], evidence
+    return None
+
+
 def _split_appearance_clusters(
     data: Dataset, clusters: np.ndarray, groups: np.ndarray
 ) -> np.ndarray:
@@ -92,7 +112,7 @@ def _split_appearance_clusters(
     """
     pairs, pair_sizes = np.unique(np.column_stack([clusters, groups]), axis=0, return_counts=True)
     is_crossing = pair_sizes < np.bincount(groups)[pairs[:, 1]]
-    fractions = sum_by_group(data.matrix, clusters) / data.matrix.sum(0)
+    fractions = sum_by_group(data.strata, clusters) / data.strata.sum(0).clip(1)
     is_appearance = np.bincount(pairs[:, 0], is_crossing) >= MIN_APPEARANCE_GROUPS
     is_appearance &= fractions.max(1, initial=0) >= MIN_APPEARANCE_FRACTION
     codes = np.where(is_appearance[clusters], len(clusters) + data.recordings, clusters)
@@ -107,10 +127,12 @@ def _get_global_spans(data: Dataset) -> np.ndarray:
 
 
 def _should_use_time_blocks(data: Dataset) -> bool:
-    if data.recordings.max() + 1 >= MIN_RECORDINGS and _is_testable(data.matrix, data.recordings):
+    if data.recordings.max() + 1 >= MIN_RECORDINGS and _is_testable(data.strata, data.recordings):
         return False
     # If recording and class are confounded, time blocks would leak the class.
-    counts = sum_by_group(data.matrix[:, np.array(data.classes) != BACKGROUND], data.recordings)
+    counts = sum_by_group(
+        data.strata[:, np.array(data.stratum_names) != BACKGROUND], data.recordings
+    )
     majority = counts.sum(0).max(initial=0)
     return counts.max(1, initial=0).sum() - majority <= MAX_CONFOUNDING * (counts.sum() - majority)
 
@@ -126,7 +148,7 @@ def _make_time_blocks(data: Dataset) -> tuple[np.ndarray, float]:
     starts, ends = data.spans.T
     order = np.lexsort((starts, data.recordings))
     recording_starts = np.flatnonzero(np.diff(data.recordings[order])) + 1
-    label_changes = np.flatnonzero(np.diff(data.matrix[order], axis=0).any(1)) + 1
+    label_changes = np.flatnonzero(np.diff(data.strata[order], axis=0).any(1)) + 1
     blocks = np.empty(len(order), int)
     for block_count in BLOCK_COUNTS:
         size = max(len(order) / block_count, 1)
@@ -136,7 +158,7 @@ def _make_time_blocks(data: Dataset) -> tuple[np.ndarray, float]:
             boundaries = np.where(np.abs(nearest - boundaries) <= size / 2, nearest, boundaries)
         boundaries = np.union1d(boundaries, recording_starts)
         blocks[order] = boundaries.searchsorted(np.arange(len(order)), "right")
-        if _is_testable(data.matrix, blocks) or size < 4:
+        if _is_testable(data.strata, blocks) or size < 4:
             break
     clip_seconds = float(np.median((ends - starts)[np.isfinite(ends)]))
     strides: np.ndarray = np.diff(starts[order])

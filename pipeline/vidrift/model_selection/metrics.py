@@ -1,77 +1,87 @@
-"""Classification metrics, with confidence intervals that treat a group as one observation."""
+"""The base class of all metrics, whose confidence intervals treat a group as one observation."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy.special import stdtrit
 
 CONFIDENCE = 0.95
 MAX_CHANCE_QUANTILE = 3.0
-# For the jackknife, groups are pooled at random into at most this many buckets.
-MAX_BUCKETS = {"accuracy": 500, "mAP": 20}
+# For the jackknife, groups are pooled at random into buckets. A mean is cheap enough for many.
+MAX_BUCKETS, MAX_BUCKETS_OF_MEAN = 20, 500
 
 
-def compute_macro_f1(y_true: np.ndarray, predicted: np.ndarray) -> float:
-    """Return the mean F1 over the classes that occur in either (clips, classes) mask."""
-    totals = y_true.sum(0, dtype=float) + predicted.sum(0)
-    return average_defined(2 * (y_true * predicted).sum(0) / np.where(totals > 0, totals, np.nan))
+class Metrics(ABC):
+    """The scores of one head's test predictions. A `mask` selects some of the predictions."""
 
+    name: str  # the title of the main score
+    extra_titles: tuple[str, ...] = ()  # further scores that are reported, with their intervals
+    main_bucket_count = MAX_BUCKETS
 
-@dataclass
-class Metrics:
-    """Metrics of one set of predictions: accuracy for single-label data, and otherwise mAP."""
+    def __init__(self, groups: np.ndarray) -> None:
+        self.groups = groups  # for each prediction, the code of its independent set of clips
+        self._replicates: dict[str, np.ndarray] = {}
 
-    y_true: np.ndarray  # (predictions, classes) of 0 and 1
-    y_score: np.ndarray  # of the same shape; only the ranking matters
-    groups: np.ndarray
-    multi_label: bool
+    @abstractmethod
+    def _compute_score(self, title: str, mask: np.ndarray) -> float: ...
+
+    @abstractmethod
+    def score_per_class(self, mask: np.ndarray | None = None) -> np.ndarray:
+        """Return each class's score, or NaN where it is undefined."""
 
     @property
-    def name(self) -> str:
-        return "mAP" if self.multi_label else "accuracy"
+    @abstractmethod
+    def chance(self) -> float:
+        """The main score of the best model that ignores its input."""
 
-    @cached_property
-    def is_correct(self) -> np.ndarray:
-        return self.y_true[np.arange(len(self.y_true)), self.y_score.argmax(1)] > 0
+    @abstractmethod
+    def is_above_chance(self) -> bool: ...
 
-    @cached_property
-    def _ranking(self) -> np.ndarray:
-        """(classes, predictions) indices by descending score."""
-        # Ties are broken at random, because files are often sorted by class.
-        shuffled = np.random.default_rng(0).permutation(len(self.y_score))
-        return shuffled[np.argsort(-self.y_score[shuffled].T, axis=1, kind="stable")]
-
-    def score_per_class(self, mask: np.ndarray | None = None) -> np.ndarray:
-        """Return recall or average precision within `mask`. NaN for a class without positives."""
-        mask = np.ones(len(self.y_true), bool) if mask is None else mask
-        support = (mask @ self.y_true).astype(float)
-        support[support == 0] = np.nan
-        if not self.multi_label:
-            return (mask & self.is_correct) @ self.y_true / support
-        # The jackknife reuses one ranking, where scikit-learn would sort for each bucket.
-        is_included = mask[self._ranking]
-        is_positive = np.take_along_axis(self.y_true.T > 0, self._ranking, 1) & is_included
-        ranks = np.maximum(is_included.cumsum(1, np.float32), 1)
-        return (is_positive.cumsum(1, np.float32) / ranks * is_positive).sum(1, float) / support
-
-    def score(self, mask: np.ndarray | None = None) -> float:
-        """Return the metric over the predictions in `mask`, or NaN if it is undefined."""
-        if self.multi_label:
-            return average_defined(self.score_per_class(mask))
-        return average_defined(self.is_correct if mask is None else self.is_correct[mask])
+    @property
+    def observation_count(self) -> int:
+        """The upper bound of a confidence interval's effective sample size."""
+        return len(self.groups)
 
     @property
     def balanced_accuracy(self) -> float | None:
-        return None if self.multi_label else average_defined(self.score_per_class())
+        return None
 
-    @property
-    def chance(self) -> float:
-        """The accuracy of predicting the majority class, or the mAP of a random ranking."""
-        priors = self.y_true.mean(0, dtype=float)
-        return average_defined(priors[priors > 0]) if self.multi_label else float(priors.max())
+    def score(self, mask: np.ndarray | None = None, title: str | None = None) -> float:
+        """Return a score, by default the main one, or NaN if it is undefined."""
+        return self._compute_score(title or self.name, self._resolve_mask(mask))
+
+    def compute_interval(self, title: str | None = None) -> tuple[float, float]:
+        """Return the Wilson interval, with the effective sample size from the jackknife.
+
+        That size is bounded, because a few groups can have nearly equal scores by chance.
+        """
+        score = self.score(title=title)
+        error, quantile = estimate_error(self.get_replicates(title))
+        if not np.isfinite(error):
+            return 0.0, 1.0
+        size = score * (1 - score) / error**2 if error > 1e-9 else len(np.unique(self.groups))
+        ratio = quantile**2 / max(min(size, self.observation_count), 1e-9)
+        center = score + ratio / 2
+        radius = math.sqrt(ratio * score * (1 - score) + ratio**2 / 4)
+        return max((center - radius) / (1 + ratio), 0), min((center + radius) / (1 + ratio), 1)
+
+    def is_different_from(self, other: "Metrics", title: str | None = None) -> bool:
+        """Run a paired test against other predictions for the same clips."""
+        difference = self.score(title=title) - other.score(title=title)
+        error, quantile = estimate_error(self.get_replicates(title) - other.get_replicates(title))
+        return bool(abs(difference) > quantile * error + 1e-12)
+
+    def get_replicates(self, title: str | None) -> np.ndarray:
+        title = title or self.name
+        if title not in self._replicates:
+            limit = self.main_bucket_count if title == self.name else MAX_BUCKETS
+            self._replicates[title] = self._run_jackknife(lambda m: self.score(m, title), limit)
+        return self._replicates[title]
+
+    def _resolve_mask(self, mask: np.ndarray | None) -> np.ndarray:
+        return np.ones(len(self.groups), bool) if mask is None else mask
 
     def _run_jackknife(self, statistic: Callable[[np.ndarray], float], limit: int) -> np.ndarray:
         """Return `statistic` of the mask without each of at most `limit` buckets of groups."""
@@ -80,62 +90,12 @@ class Metrics:
         buckets = np.random.default_rng(0).permutation(groups.max() + 1)[groups] % count
         return np.array([statistic(buckets != bucket) for bucket in range(count)])
 
-    @cached_property
-    def _replicates(self) -> np.ndarray:
-        return self._run_jackknife(self.score, MAX_BUCKETS[self.name])
-
-    def is_above_chance(self) -> bool:
-        """Test whether the mean score over classes exceeds that of a model without input."""
-
-        def compute_margin(mask: np.ndarray) -> float:
-            counts = mask @ self.y_true
-            priors, uniform = counts / max(mask.sum(), 1), 1 / max(1, (counts > 0).sum())
-            return average_defined(
-                self.score_per_class(mask) - (priors if self.multi_label else uniform)
-            )
-
-        error, quantile = _estimate_error(self._run_jackknife(compute_margin, MAX_BUCKETS["mAP"]))
+    def _is_positive(self, compute_margin: Callable[[np.ndarray], float]) -> bool:
+        """Test whether a statistic of the predictions is significantly above 0."""
+        error, quantile = estimate_error(self._run_jackknife(compute_margin, MAX_BUCKETS))
         # With two or three groups, Student's quantile would reject nearly perfect models.
         threshold = min(quantile, MAX_CHANCE_QUANTILE) * error if np.isfinite(error) else 0.0
-        return bool(compute_margin(np.ones(len(self.y_true), bool)) > threshold + 1e-9)
-
-    def compute_interval(self) -> tuple[float, float]:
-        """Return the Wilson interval, with the effective sample size from the jackknife."""
-        group_count = len(np.unique(self.groups))
-        return compute_wilson_interval(
-            self.score(),
-            self._replicates,
-            group_count,
-            self.y_true.size if self.multi_label else len(self.y_true),
-        )
-
-    def is_different_from(self, other: "Metrics") -> bool:
-        """Run a paired test against other predictions for the same clips."""
-        differences = self._replicates - other._replicates
-        return is_difference_significant(self.score() - other.score(), differences)
-
-
-def compute_wilson_interval(
-    score: float, replicates: np.ndarray, group_count: int, max_size: int
-) -> tuple[float, float]:
-    """Return the interval of a score from 0 to 1, given its jackknife `replicates`.
-
-    The effective sample size is at most `max_size`, the number of observations, because a few
-    groups can have nearly equal scores by chance.
-    """
-    error, quantile = _estimate_error(replicates)
-    if not np.isfinite(error):
-        return 0.0, 1.0
-    size = score * (1 - score) / error**2 if error > 1e-9 else group_count
-    ratio = quantile**2 / max(min(size, max_size), 1e-9)
-    center, radius = score + ratio / 2, math.sqrt(ratio * score * (1 - score) + ratio**2 / 4)
-    return max((center - radius) / (1 + ratio), 0), min((center + radius) / (1 + ratio), 1)
-
-
-def is_difference_significant(difference: float, replicates: np.ndarray) -> bool:
-    """Test a difference between paired scores, given its jackknife `replicates`."""
-    error, quantile = _estimate_error(replicates)
-    return bool(abs(difference) > quantile * error + 1e-12)
+        return bool(compute_margin(self._resolve_mask(None)) > threshold + 1e-9)
 
 
 def average_defined(values: np.ndarray) -> float:
@@ -143,7 +103,7 @@ def average_defined(values: np.ndarray) -> float:
     return float(defined.mean()) if len(defined) else math.nan
 
 
-def _estimate_error(replicates: np.ndarray) -> tuple[float, float]:
+def estimate_error(replicates: np.ndarray) -> tuple[float, float]:
     """Return the jackknife standard error, and Student's quantile for CONFIDENCE."""
     defined = replicates[~np.isnan(replicates)]
     if (dof := len(defined) - 1) < 1:

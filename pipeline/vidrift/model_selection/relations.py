@@ -52,6 +52,7 @@ class ClipRelations:
     sources: np.ndarray  # codes of recordings with their near duplicates, or of time blocks
     spans: np.ndarray | None = None  # (clips, 2) seconds, with the recordings concatenated
     gap: float = 0.0
+    recordings: np.ndarray | None = None  # codes of the videos, if `sources` are sets of those
 
     @classmethod
     def from_groups(cls, groups: np.ndarray) -> Self:
@@ -59,7 +60,8 @@ class ClipRelations:
 
     def take(self, rows: np.ndarray) -> "ClipRelations":
         spans = None if self.spans is None else self.spans[rows]
-        return ClipRelations(self.groups[rows], self.sources[rows], spans, self.gap)
+        recordings = None if self.recordings is None else self.recordings[rows]
+        return ClipRelations(self.groups[rows], self.sources[rows], spans, self.gap, recordings)
 
     @cached_property
     def groupings(self) -> list[np.ndarray]:

@@ -8,29 +8,29 @@ import numpy as np
 
 from vidrift.datasets import Clip
 from vidrift.errors import VidriftError
+from vidrift.model_selection.clip_metrics import KAPPA, MAE, RANK_CORRELATION
+from vidrift.model_selection.target_types import TargetType
 from vidrift.schema import check_list, check_type, get_field
 
-# The metrics that only runs on windows have, with their column titles.
+# The values of `metric`, and the titles under which their scores are stored and shown.
 TIMELINE_METRICS = {
-    "f1_per_second": "F1 per second",
-    "f1_per_event": "F1 per event",
-    "accuracy_per_second": "accuracy per second",
-}
-SEGMENTATION_METRICS = {
     "accuracy": "accuracy",
     "edit": "edit",
     "f1@10": "F1@10",
     "f1@25": "F1@25",
     "f1@50": "F1@50",
     "map": "mAP",
+    "f1_per_second": "F1 per second",
+    "f1_per_event": "F1 per event",
+    "accuracy_per_second": "accuracy per second",
 }
 METRIC_TITLES = {
-    "accuracy": "accuracy",
-    "map": "mAP",
     "balanced_accuracy": "balanced accuracy",
     "f1": "F1",
+    "mae": MAE,
+    "rank_correlation": RANK_CORRELATION,
+    "kappa": KAPPA,
     **TIMELINE_METRICS,
-    **SEGMENTATION_METRICS,
 }
 # A Result's JSON keys, which must never change: (attribute, type, may be null or absent).
 RESULT_FIELDS = {
@@ -57,7 +57,7 @@ RESULT_FIELDS = {
 
 @dataclass
 class Result:
-    """One head's scores, from 0 to 1, pooled over all test predictions."""
+    """One head's scores over all test predictions: fractions, or errors in the labels' unit."""
 
     head: str  # its name, with its swept settings and its cache if there are several
     metric: str
@@ -78,7 +78,8 @@ class Result:
     extra: dict[str, float] = field(default_factory=dict)  # additional scores, by column title
     extra_intervals: dict[str, list[float]] = field(default_factory=dict)  # 95%, of some `extra`
     is_above_chance: bool = True
-    # Each of these three has a row for each entry of `Evaluation.tested`.
+    # Each of these three has a row for each entry of `Evaluation.tested`. For regression, the last
+    # two are the predicted values and the bounds of their intervals.
     logits: np.ndarray = field(default_factory=lambda: np.empty(0), repr=False)
     probabilities: np.ndarray = field(default_factory=lambda: np.empty(0), repr=False)
     predicted: np.ndarray = field(default_factory=lambda: np.empty(0, bool), repr=False)
@@ -86,9 +87,24 @@ class Result:
     test_accuracy_by_epoch: np.ndarray | None = field(default=None, repr=False)
 
     def get_score(self, metric: str) -> float:
-        """Return the score under a key of METRIC_TITLES, or 0 if it is undefined."""
+        """Return the score under a key of METRIC_TITLES, or 0. An error is negated."""
         scores = {self.metric: self.mean, "balanced accuracy": self.balanced_accuracy, **self.extra}
-        return scores.get(METRIC_TITLES[metric]) or 0.0
+        score = scores.get(METRIC_TITLES[metric]) or 0.0
+        return -score if metric == MAE else score
+
+    @property
+    def unit(self) -> str:
+        """That of the main score, as `format_score` writes it."""
+        return "" if self.metric == MAE else "%"
+
+    def format_score(self, score: float | None, title: str | None = None) -> str:
+        """Format a value of the score with this title, by default the main one."""
+        title = title or self.metric
+        if score is None:
+            return ""
+        if title == MAE:
+            return np.format_float_positional(score, 3, fractional=False, trim="-")
+        return f"{score:.2f}" if title in (RANK_CORRELATION, KAPPA) else f"{100 * score:.1f}"
 
     def to_json(self) -> dict[str, Any]:
         return {key: getattr(self, attribute) for key, (attribute, *_) in RESULT_FIELDS.items()}
@@ -112,7 +128,7 @@ class Result:
 
 @dataclass(frozen=True)
 class HeldOutTimelines:
-    """The test recordings of a segmentation run.
+    """The test recordings of a run that labels every step.
 
     Each array has a row per interval: its index in `videos`, start, end and class index.
     """
@@ -137,7 +153,7 @@ class Evaluation:
     """Held-out results of one or more heads. `best` is the selected head's."""
 
     classes: list[str]
-    multi_label: bool
+    target_type: TargetType
     clips: Sequence[Clip]
     tested: np.ndarray  # each test prediction's index in `clips`
     split_numbers: np.ndarray  # each test prediction's split
@@ -146,7 +162,8 @@ class Evaluation:
     results: list[Result]
     best_head: str  # the head that was selected
     selection_metric: str  # a key of METRIC_TITLES
-    timelines: HeldOutTimelines | None = None  # only for segmentation
+    timelines: HeldOutTimelines | None = None  # if steps were predicted
+    caveat: str | None = None  # a limit of the scores, which is shown before them
 
     @property
     def best(self) -> Result:

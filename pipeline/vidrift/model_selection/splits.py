@@ -11,13 +11,18 @@ from vidrift.model_selection import grouping
 from vidrift.model_selection.dataset import Dataset
 from vidrift.model_selection.folds import Split, make_folds
 from vidrift.model_selection.relations import ClipRelations
-from vidrift.model_selection.targets import Targets, check_categorical
+from vidrift.model_selection.target_types import CLASSES
+from vidrift.model_selection.targets import Targets
 
 PROTOCOLS = ("auto", "split", "folds", "blocks", "random", "cdn")
 ACCEPTED, AUDIT = "accepted", "audit"  # values of `Clip.source`
 ACCEPTED_REASON = f'their source is "{ACCEPTED}", so their labels are predictions of a model'
 ALL_ACCEPTED_ERROR = (
     f"No clip remains to test on: {ACCEPTED_REASON}. Label some without a suggestion, in an audit."
+)
+UNGROUPED_CAVEAT = (
+    "Without groups, this score may be optimistic: clips of one subject or session can be both "
+    "trained and tested on. Add a group column, or pass `group_by`."
 )
 MIN_AUDIT_CLIPS = 20
 CDN_SPLIT_COUNT = 100
@@ -54,6 +59,7 @@ class SplitPlan:
     validation_splits: list[Split] | None = None
     is_published: bool = False  # a paper's protocol, which scores uncalibrated outputs
     notes: list[str] = field(default_factory=list)
+    caveat: str | None = None  # why the scores may be optimistic
 
     @property
     def is_fixed(self) -> bool:
@@ -65,11 +71,8 @@ class SplitPlan:
         return self.splits[0][0] if self.is_fixed else np.arange(len(self.units))
 
 
-def make_plan(data: Dataset, config: CrossValidationConfig, *, windowed: bool = False) -> SplitPlan:
-    """Split `data`. No clip is tested that is related to one its backbone was fine-tuned on.
-
-    With `windowed`, a training clip that overlaps a test clip is dropped under every protocol.
-    """
+def make_plan(data: Dataset, config: CrossValidationConfig) -> SplitPlan:
+    """Split `data`. No clip is tested that is related to one its backbone was fine-tuned on."""
     _check_classes(data)
     protocol, record = config.protocol, data.provenance.backbone_record
     groups = grouping.group_clips(data, force_time_blocks=protocol == "blocks")
@@ -96,9 +99,11 @@ def make_plan(data: Dataset, config: CrossValidationConfig, *, windowed: bool = 
     else:
         plan = _plan_folds(data, groups, config)
     plan = _drop_fitted_test_clips(plan, is_fitted)
-    plan = _apply_label_sources(data, plan, prefer_audit=protocol == "auto")
-    plan = _purge_overlapping_windows(plan) if windowed else plan
-    return replace(plan, notes=[*plan.notes, *_make_class_notes(data, plan)])
+    plan = select_test_clips(data, plan, prefer_audit=protocol == "auto")
+    notes = [*plan.notes, *_make_class_notes(data, plan)]
+    if plan.is_fixed or len(set(group_names) - {None}) > 1:
+        return replace(plan, notes=notes)
+    return replace(plan, notes=[*notes, UNGROUPED_CAVEAT], caveat=UNGROUPED_CAVEAT)
 
 
 def get_test_mask(clips: Sequence[Clip]) -> np.ndarray:
@@ -133,15 +138,15 @@ def _plan_fixed_split(
     train, test = np.flatnonzero(~is_test), np.flatnonzero(is_test)
     # Recomputed without the test clips, whose labels would otherwise affect the clusters.
     inner = grouping.group_clips(data.take(train)).relations
-    folds = make_folds(data.matrix[train], inner, VALIDATION_FOLDS, config.seed)
+    folds = make_folds(data.strata[train], inner, VALIDATION_FOLDS, config.seed)
     fold_count = np.cumsum([len(rows) for _, rows in folds.splits]).searchsorted(VALIDATION_CLIPS)
     inner_rows = train.searchsorted(np.arange(len(is_test))).clip(max=len(train) - 1)
     return SplitPlan(
         [(train, test)],
         f"{origin}: {len(train):,} training and {len(test):,} test clips",
         relations,
-        make_folds(data.matrix, relations, config.folds, 0).units,
-        Targets(data.matrix, folds.units[inner_rows], data.multi_label, inner.take(inner_rows)),
+        make_folds(data.strata, relations, config.folds, 0).units,
+        Targets(data.matrix, folds.units[inner_rows], data.target_type, inner.take(inner_rows)),
         may_leak=True,
         validation_splits=[(train[a], train[b]) for a, b in folds.splits[: fold_count + 1]],
     )
@@ -154,12 +159,12 @@ def _plan_folds(
     if not relations.sources.any():
         raise VidriftError("All clips are one recording or copies of it. Add other recordings.")
     seeds = range(config.seed * 1000, config.seed * 1000 + repeat_count)
-    repeats = [make_folds(data.matrix, relations, config.folds, seed) for seed in seeds]
+    repeats = [make_folds(data.strata, relations, config.folds, seed) for seed in seeds]
     first_splits, units, is_crossed = repeats[0]
-    if not data.multi_label and grouping.find_confined_classes(data.matrix, units).all():
+    if data.target_type.is_exclusive and grouping.find_confined_classes(data.strata, units).all():
         remedy = "random" if relations.spans is None else "blocks"
         raise VidriftError(
-            f"Each class ({format_list(data.classes)}) is a single clip, group or recording, so "
+            f"Each class ({format_list(data.stratum_names)}) is one clip, group or recording, so "
             "none can be tested on independent data. Add other recordings of each class, or use "
             f"`protocol={remedy!r}` for a score that is valid for these recordings only."
         )
@@ -173,15 +178,15 @@ def _plan_folds(
         description += "; each is tested on other groups and other recordings than it trains on"
     description += f", {repeat_count} times" if repeat_count > 1 else ""
     splits = [split for folds in repeats for split in folds.splits]
-    targets = Targets(data.matrix, units, data.multi_label, relations)
+    targets = Targets(data.matrix, units, data.target_type, relations)
     return SplitPlan(splits, description, relations, units, targets, notes=[*groups.notes])
 
 
 def _plan_cdn_halves(
     data: Dataset, relations: ClipRelations, config: CrossValidationConfig
 ) -> SplitPlan:
-    if data.multi_label:
-        raise VidriftError("`protocol='cdn'` requires one label per clip. Omit `protocol`.")
+    if data.target_type != CLASSES:
+        raise VidriftError("`protocol='cdn'` requires one class per clip. Omit `protocol`.")
     rng, all_rows = np.random.default_rng(config.seed), np.arange(len(data.clips))
     rows_by_class = [np.flatnonzero(column) for column in data.matrix.T]
     if max(map(len, rows_by_class)) < 2:
@@ -191,7 +196,7 @@ def _plan_cdn_halves(
         train = np.concatenate([rng.permutation(rows)[: len(rows) // 2] for rows in rows_by_class])
         splits.append((np.sort(train), np.setdiff1d(all_rows, train)))
     title = f"the CDN paper's {len(splits)} random stratified halves, ignoring groups"
-    units, targets = relations.components, Targets(data.matrix, all_rows, False)
+    units, targets = relations.components, Targets(data.matrix, all_rows, CLASSES)
     return SplitPlan(splits, title, relations, units, targets, may_leak=True, is_published=True)
 
 
@@ -199,8 +204,12 @@ def _restrict_tests(splits: list[Split], is_testable: np.ndarray) -> list[Split]
     return [(train, test[is_testable[test]]) for train, test in splits if is_testable[test].any()]
 
 
-def _apply_label_sources(data: Dataset, plan: SplitPlan, *, prefer_audit: bool) -> SplitPlan:
+def select_test_clips(data: Dataset, plan: SplitPlan, *, prefer_audit: bool) -> SplitPlan:
     """Never test on accepted predictions. With `prefer_audit`, test only a sufficient audit."""
+    if not (splits := _restrict_tests(plan.splits, data.is_scored)):
+        raise VidriftError("No test clip has a label. Label the test clips, or change the split.")
+    folds = plan.validation_splits and _restrict_tests(plan.validation_splits, data.is_scored)
+    plan = replace(plan, splits=splits, validation_splits=folds)
     sources = np.array([clip.source or "" for clip in data.clips])
     is_accepted, is_audit = sources == ACCEPTED, sources == AUDIT
     if is_accepted.any():
@@ -213,7 +222,7 @@ def _apply_label_sources(data: Dataset, plan: SplitPlan, *, prefer_audit: bool) 
         return plan
     splits = _restrict_tests(plan.splits, is_audit)
     rows = sorted({row for _, test in splits for row in test})
-    if len(rows) < MIN_AUDIT_CLIPS or not np.diff(data.matrix[rows], axis=0).any():
+    if len(rows) < MIN_AUDIT_CLIPS or not np.diff(data.strata[rows], axis=0).any():
         note = (
             f"The {len(rows):,} audit clips are too few to test on alone, so the score includes "
             f"clips that were not drawn at random. Audit {MIN_AUDIT_CLIPS}, of at least 2 classes."
@@ -234,20 +243,9 @@ def _drop_fitted_test_clips(plan: SplitPlan, is_fitted: np.ndarray) -> SplitPlan
     return replace(plan, splits=splits, notes=[*plan.notes, note] if count else plan.notes)
 
 
-def _purge_overlapping_windows(plan: SplitPlan) -> SplitPlan:
-    find_overlapping = plan.relations.find_overlapping
-    splits = [(train[~find_overlapping(train, test, 0.0)], test) for train, test in plan.splits]
-    if not all(len(train) for train, _ in splits):
-        raise VidriftError(
-            "Every training window overlaps a test window. Increase `hop`, or omit `protocol`."
-        )
-    return replace(plan, splits=splits)
-
-
 def _check_classes(data: Dataset) -> None:
-    if data.classes and not data.multi_label:
-        check_categorical(data.classes, data.matrix.sum(0))
-    if len(data.classes) >= (1 if data.multi_label else 2):
+    names = data.stratum_names
+    if len(names) >= (2 if data.target_type.is_exclusive else 1):
         return
     remedy = (
         "Put each class's videos in a separate directory and extract again, or set `labels` to a "
@@ -259,16 +257,16 @@ def _check_classes(data: Dataset) -> None:
             f"`whole=True`, then run `vidrift.train(task='segmentation')`. Otherwise: {remedy}"
         )
     raise VidriftError(
-        f'All {len(data.clips):,} labelled clip(s) have the class "{data.classes[0]}". {remedy}'
-        if data.classes
+        f'All {len(data.clips):,} labelled clip(s) have the class "{names[0]}". {remedy}'
+        if names
         else f"The clips have no labels. {remedy} To use another cache, set `cache`."
     )
 
 
 def _make_class_notes(data: Dataset, plan: SplitPlan) -> list[str]:
     """Return notes on classes that are small, untested, untrained or probably misspelt."""
-    names, counts = np.array(data.classes), data.matrix.sum(0).astype(int)
-    is_present = np.array([[data.matrix[rows].any(0) for rows in split] for split in plan.splits])
+    names, counts = np.array(data.stratum_names), data.strata.sum(0).astype(int)
+    is_present = np.array([[data.strata[rows].any(0) for rows in split] for split in plan.splits])
     is_tested, is_trained = is_present[:, 1].any(0), is_present.all(1).any(0)
     is_small = counts < MIN_RELIABLE_CLIPS
     sizes = [f"{name} ({count})" for name, count in zip(names, counts, strict=True)]

@@ -14,7 +14,6 @@ from vidrift.nn.seeding import SeededDropout, draw_uniform
 
 STEPS_PER_DROPOUT_MASK = 4
 SPARSE_MASK_COUNT, SPARSE_BLOCK_CHANNELS, MIN_SPARSE_CHANNELS = 4, 16, 1024
-MIN_PROBABILITY = 1e-6
 
 
 class Embedding(nn.Module):
@@ -123,6 +122,7 @@ class SequenceClassifier(nn.Module):
         super().__init__()
         self.embedding, self.temporal, self.readout = embedding, temporal, readout
         self.max_steps, self.mixup = max_steps, mixup
+        self.output_scale = (0.0, 1.0)  # the mean and standard deviation of numeric targets
 
     def forward(self, steps: Tensor, lengths: Tensor | None = None) -> Tensor:
         """(B, T, C) or (B, T, C, H, W), and (B,) lengths -> (B, classes)."""
@@ -135,10 +135,5 @@ class SequenceClassifier(nn.Module):
         embedded = self.embedding(steps, lengths)
         if self.training and self.mixup:
             embedded = apply_mixup(embedded, lengths, self.mixup)
-        return self.readout(self.temporal(embedded, lengths))
-
-
-def to_logits(probabilities: Tensor, multi_label: bool) -> Tensor:
-    """Invert the softmax, or for multi-label data the sigmoid. The result is finite."""
-    clamped = probabilities.clamp(MIN_PROBABILITY, 1 - MIN_PROBABILITY)
-    return (clamped / (1 - clamped) if multi_label else clamped).log().float()
+        mean, std = self.output_scale
+        return mean + std * self.readout(self.temporal(embedded, lengths))

@@ -1,5 +1,7 @@
 """Trainable networks that give logits for every step."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -55,13 +57,14 @@ class MultiStageTcn(StagedNetwork):
         self,
         channels: int,
         class_count: int,
-        multi_label: bool,
+        activate: Callable[[Tensor, int], Tensor],
         stages: int = 4,
         layers: int = 10,
         width: int = 64,
     ) -> None:
         super().__init__()
-        self.multi_label, self.context = multi_label, stages * (2**layers - 1)
+        self.activate = activate  # from logits and their class axis to probabilities
+        self.context = stages * (2**layers - 1)
         self.stages = nn.ModuleList(
             DilatedStage(class_count if index else channels, width, class_count, layers)
             for index in range(stages)
@@ -71,7 +74,7 @@ class MultiStageTcn(StagedNetwork):
         mask, outputs = make_length_mask(lengths, steps.shape[2])[:, None].to(steps.dtype), []
         for stage in self.stages:
             outputs.append(logits := stage(steps, mask))
-            steps = logits.sigmoid() if self.multi_label else logits.softmax(1)
+            steps = self.activate(logits, 1)
         return outputs
 
 
@@ -96,19 +99,8 @@ class StepPic(StagedNetwork):
         return [self.output(hidden)]
 
 
-def compute_step_loss(
-    stages: Tensor, targets: Tensor, weights: Tensor, multi_label: bool
-) -> Tensor:
-    """Return the MS-TCN loss: cross-entropy plus the truncated change of the log-probabilities.
-
-    `stages` is (stages, B, T, classes), `targets` is (B, T, classes) and `weights` is (B, T).
-    """
-    if multi_label:
-        logs = F.logsigmoid(stages)
-        losses = -(targets * logs + (1 - targets) * F.logsigmoid(-stages)).mean(3)
-    else:
-        logs = stages.log_softmax(3)
-        losses = -(targets * logs).sum(3)
+def compute_smoothing_loss(probabilities: Tensor) -> Tensor:
+    """Return MS-TCN's truncated change of the logs of (stages, B, T, classes) probabilities."""
+    logs = probabilities.clamp(min=1e-30).log()
     changes = (logs[:, :, 1:] - logs[:, :, :-1].detach()).square().clamp(max=SMOOTHING_LIMIT**2)
-    smoothing = changes.mean(3).sum() / weights.numel()
-    return (losses * weights).sum() / weights.sum() + SMOOTHING_WEIGHT * smoothing
+    return SMOOTHING_WEIGHT * changes.mean(3).sum() / logs[0, ..., 0].numel()

@@ -14,7 +14,6 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 from torch.amp import GradScaler
-from torch.nn import functional as F
 from torch.optim import Optimizer
 
 from vidrift.errors import VidriftError
@@ -27,7 +26,7 @@ WARMUP_FRACTION = 0.1  # of a cosine schedule
 
 class Batch(NamedTuple):
     inputs: tuple[Tensor | None, ...]  # the network's arguments, on any device
-    targets: Tensor  # (clips, classes) of 0 and 1
+    targets: Tensor  # (clips, classes)
     weights: Tensor  # (clips,)
 
 
@@ -63,20 +62,19 @@ def train_network(
     batches: BatchSource,
     config: TrainingConfig,
     *,
-    multi_label: bool,
+    compute_loss: Callable[[Tensor, Batch], Tensor],
     device: torch.device,
     seed: int = 0,
     precision: torch.dtype = torch.float32,
     checkpoint: Path | None = None,
     title: str | None = None,
-    compute_loss: Callable[[Tensor, Batch], Tensor] | None = None,
 ) -> np.ndarray:
     """Train the parameters that require gradients, and return each epoch's mean loss.
 
     The network is left on `device`, in eval mode. A `precision` below float32 is mixed precision.
     `checkpoint` is a file that is written after each epoch and resumed from if it exists, so its
     name must be unique to these settings and data. Progress is reported if there is a `title`.
-    `compute_loss` replaces the cross-entropy of the network's output for a batch.
+    `compute_loss` takes the network's output and its batch.
     """
     network.to(device).train()
     optimizer = _make_optimizer(network, config)
@@ -91,10 +89,7 @@ def train_network(
         inputs = [x if x is None else x.to(device, non_blocking=True) for x in batch.inputs]
         with torch.autocast(device.type, precision, enabled=precision != torch.float32):
             logits = network(*inputs)
-        if compute_loss:
-            loss = compute_loss(logits.float(), batch)
-        else:
-            loss = _compute_loss(logits.float(), batch, multi_label, config.label_smoothing)
+        loss = compute_loss(logits.float(), batch)
         scaler.scale(loss).backward()
         if config.max_grad_norm is not None:
             scaler.unscale_(optimizer)
@@ -130,13 +125,16 @@ def train_network(
     return np.array(losses)
 
 
-def _compute_loss(logits: Tensor, batch: Batch, multi_label: bool, smoothing: float) -> Tensor:
-    targets, weights = batch.targets.to(logits), batch.weights.to(logits)
-    if multi_label:
-        losses = F.binary_cross_entropy_with_logits(logits, targets, reduction="none").mean(1)
-    else:
-        losses = F.cross_entropy(logits, targets, reduction="none", label_smoothing=smoothing)
-    return (losses * weights).mean()
+def make_batch_loss(
+    compute_losses: Callable[[Tensor, Tensor, float], Tensor], label_smoothing: float = 0.0
+) -> Callable[[Tensor, Batch], Tensor]:
+    """Return the weighted mean of a target type's `compute_losses`, for `train_network`."""
+
+    def compute_loss(logits: Tensor, batch: Batch) -> Tensor:
+        losses = compute_losses(logits, batch.targets.to(logits), label_smoothing)
+        return (losses * batch.weights.to(logits)).mean()
+
+    return compute_loss
 
 
 def _make_optimizer(network: nn.Module, config: TrainingConfig) -> Optimizer:

@@ -1,5 +1,1 @@
-"""Tables, plots and the HTML page. Thumbnails are passed in, so nothing here decodes video."""
-
-from vidrift.report.page import write_report
-
-__all__ = ["write_report"]
+"""Tables, plots and the HTML pages. Thumbnails are passed in, so nothing here decodes video."""

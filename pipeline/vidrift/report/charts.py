@@ -17,6 +17,7 @@ COLORS = (
 )  # fmt: skip
 LINE_STYLES = ("-", "--", "-.", ":")
 TEXT_COLOR, GRID_COLOR = "#475569", "#e2e8f0"
+MAX_POINTS = 2000
 DODGE_WIDTH = 0.15  # of the distance between two ticks, so that intervals do not overlap
 
 
@@ -34,6 +35,20 @@ def plot_learning_curves(curves: Mapping[str, np.ndarray], quantity: str) -> Fig
         axes.plot(np.arange(1, len(curve) + 1), curve, marker=marker, **_get_line_style(index))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
     return _add_legend(figure, list(curves))
+
+
+def plot_predicted_values(true: np.ndarray, predicted: np.ndarray, radius: float) -> Figure:
+    """Plot a sample of the predictions, and the band of errors up to `radius` around equality."""
+    figure = create_figure(5.4, 5)
+    axes = _format_axes(figure.subplots(), "true", "predicted")
+    bounds = np.array([true.min(), true.max()])
+    axes.fill_between(
+        bounds, bounds - radius, bounds + radius, color=GRID_COLOR, alpha=0.6, linewidth=0
+    )
+    axes.plot(bounds, bounds, color=TEXT_COLOR, linewidth=1)
+    rows = np.random.default_rng(0).permutation(len(true))[:MAX_POINTS]
+    axes.scatter(true[rows], predicted[rows], s=16, color=COLORS[0], alpha=0.5, linewidths=0)
+    return figure
 
 
 def plot_study(panels: Mapping[str, Mapping[str, Sequence[PlotPoint]]], setting: str) -> Figure:

@@ -1,7 +1,7 @@
 """Ranks the heads of several runs, and detects runs whose scores are not comparable."""
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from vidrift.errors import VidriftError
 from vidrift.files import PathLike, write_csv
 from vidrift.model_selection.results import Evaluation, Result
 from vidrift.report.html import write_page
-from vidrift.report.table import make_score_table
+from vidrift.report.table import RARE_TITLES, make_score_table
 
 # Ids are invariant to moving the videos, and paths to changing the label file.
 CLIP_KEYS: tuple[Callable[[Clip], Hashable], ...] = (
@@ -29,13 +29,14 @@ class Comparison:
     @property
     def ranked(self) -> list[tuple[str, Result]]:
         pairs = [(name, result) for name, run in self.runs.items() for result in run.results]
-        return sorted(pairs, key=lambda pair: (pair[1].metric, -pair[1].mean))
+        return sorted(
+            pairs, key=lambda pair: (pair[1].metric, -pair[1].get_score(pair[1].metric.lower()))
+        )
 
     def make_table(self) -> list[list[str]]:
         """Return a header and a row for every head of every run, the best first."""
         names, results = zip(*self.ranked, strict=True)
-        metrics = " or ".join(dict.fromkeys(result.metric for result in results))
-        rows = make_score_table([replace(result, metric=metrics) for result in results])
+        rows = make_score_table(list(results), RARE_TITLES)
         return [[name, *row] for name, row in zip(("run", *names), rows, strict=True)]
 
     @cached_property
@@ -74,7 +75,7 @@ def _find_difference(first: Evaluation, other: Evaluation) -> str | None:
         labels = [{key(clip): set(clip.labels) for clip in run.clips} for run in (first, other)]
         if labels[0].keys() != labels[1].keys():
             continue
-        if labels[0] != labels[1] or first.multi_label != other.multi_label:
+        if labels[0] != labels[1] or first.target_type != other.target_type:
             return "with the same labels"
         return (
             None

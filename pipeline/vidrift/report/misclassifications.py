@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from vidrift.datasets import Clip
-from vidrift.model_selection.dataset import make_label_matrix
 from vidrift.model_selection.results import Evaluation, Result
 
 MAX_ERRORS = 12
@@ -37,7 +36,7 @@ class Misclassification(NamedTuple):
 
 def compute_confusions(evaluation: Evaluation, result: Result) -> list[ConfusionEntry]:
     """Return the nonzero entries of the confusion matrix, by descending fraction."""
-    if evaluation.multi_label:
+    if not evaluation.target_type.is_exclusive:
         return []
     columns = {name: index for index, name in enumerate(evaluation.classes)}
     labels = [columns[evaluation.clips[row].labels[0]] for row in evaluation.tested]
@@ -64,7 +63,9 @@ def summarize_classes(
 def find_misclassifications(evaluation: Evaluation, result: Result) -> list[Misclassification]:
     """Return the most confident errors, one per clip. If multi-label, half are false negatives."""
     positives = _rank_by_confidence(evaluation, result, False)
-    negatives = _rank_by_confidence(evaluation, result, True) if evaluation.multi_label else []
+    negatives = (
+        [] if evaluation.target_type.is_exclusive else _rank_by_confidence(evaluation, result, True)
+    )
     selected = positives[: MAX_ERRORS - min(len(negatives), MAX_ERRORS // 2)]
     ids = {error.clip.id for error in selected}
     return [*selected, *(e for e in negatives if e.clip.id not in ids)][:MAX_ERRORS]
@@ -75,7 +76,7 @@ def _rank_by_confidence(
 ) -> list[Misclassification]:
     """Rank clips by their mean over all their tests, so that one outlying split counts little."""
     tested, predicted, probabilities = evaluation.tested, result.predicted, result.probabilities
-    y_true = (make_label_matrix(evaluation.clips, evaluation.classes) > 0)[tested]
+    y_true = (evaluation.target_type.encode_clips(evaluation.clips, evaluation.classes) > 0)[tested]
     is_error = y_true & ~predicted if is_false_negative else predicted & ~y_true
     errors: np.ndarray = (1 - probabilities if is_false_negative else probabilities) * is_error
     confidences, columns, test_counts = errors.max(1), errors.argmax(1), np.bincount(tested)

@@ -5,9 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from vidrift.errors import check_choice
 from vidrift.files import write_csv
 from vidrift.model_selection.results import Evaluation, Result
+from vidrift.model_selection.target_types import NUMBERS
 from vidrift.report import misclassifications, table
 from vidrift.report.concepts import Concepts, ThumbnailSource
 from vidrift.report.html import encode_data_url, write_page
@@ -36,45 +39,76 @@ def write_report(
     check_choice("head in this run", head or best.head, results)
     selected = results[head or best.head]
     ranked = sorted(evaluation.results, key=lambda r: (r is not best, -r.get_score(metric)))
-    values = {
-        "name": name,
-        "evaluation": evaluation,
-        "best": best,
-        "selected": selected,
-        "table": table.make_score_table(ranked),
-        "chance_warning": table.format_chance_warning(evaluation),
-        "notes": [*table.make_score_notes(evaluation), table.format_saved_head(evaluation)],
-        "options": {key: value for key, value in options.items() if value or key == "seed"},
-    }
-    path = directory / "report.html"
-    if evaluation.timelines:
-        timelines = make_page_values(evaluation, evaluation.timelines, selected)
-        write_page(path, "segmentation.html", **values, **timelines)
-        return path
     if cdn_table := table.make_cdn_table(evaluation.results) if is_cdn else None:
         write_csv(directory / "cdn_table.csv", cdn_table)
-    confusions = misclassifications.compute_confusions(evaluation, selected)
-    errors = misclassifications.find_misclassifications(evaluation, selected)
-    thumbnails = {
-        e.clip.id: thumbnail_source.read_evenly_spaced(e.clip, THUMBNAIL_COUNT)
-        for e in errors
-        if thumbnail_source
-    }
+    if evaluation.timelines:
+        section, values = (
+            "held_out_timelines.html",
+            make_page_values(evaluation, evaluation.timelines, selected),
+        )
+    elif evaluation.target_type == NUMBERS:
+        section, values = "numbers.html", _describe_numbers(evaluation, selected)
+    else:
+        section, values = "classes.html", _describe_classes(evaluation, selected, thumbnail_source)
     write_page(
-        path,
+        path := directory / "report.html",
         "report.html",
-        **values,
+        name=name,
+        evaluation=evaluation,
+        best=best,
+        selected=selected,
         ranked=ranked,
-        thumbnail_notes=thumbnail_source.get_notes() if thumbnail_source else [],
+        table=table.make_score_table(ranked, table.list_hidden_titles(evaluation)),
+        warning=table.format_warning(evaluation),
+        notes=[*table.make_score_notes(evaluation), table.format_saved_head(evaluation)],
+        options={key: value for key, value in options.items() if value or key == "seed"},
         cdn_table=cdn_table,
-        confusions=confusions,
-        class_summaries=misclassifications.summarize_classes(evaluation, selected, confusions),
         charts=_render_charts(results, directory if is_cdn else None),
-        errors=errors,
-        thumbnails=thumbnails,
         concepts=concepts,
+        section=section,
+        **values,
     )
     return path
+
+
+def _describe_classes(
+    evaluation: Evaluation, result: Result, thumbnail_source: ThumbnailSource | None
+) -> dict[str, Any]:
+    """Return the variables of classes.html."""
+    confusions = misclassifications.compute_confusions(evaluation, result)
+    errors = misclassifications.find_misclassifications(evaluation, result)
+    thumbnails = {
+        error.clip.id: thumbnail_source.read_evenly_spaced(error.clip, THUMBNAIL_COUNT)
+        for error in errors
+        if thumbnail_source
+    }
+    return {
+        "confusions": confusions,
+        "class_summaries": misclassifications.summarize_classes(evaluation, result, confusions),
+        "errors": errors,
+        "thumbnails": thumbnails,
+        "thumbnail_notes": thumbnail_source.get_notes() if thumbnail_source else [],
+    }
+
+
+def _describe_numbers(evaluation: Evaluation, result: Result) -> dict[str, Any]:
+    """Return the variables of numbers.html."""
+    from vidrift.report.charts import plot_predicted_values
+    from vidrift.report.figures import render_figure
+
+    clips = [evaluation.clips[row] for row in evaluation.tested]
+    true = evaluation.target_type.encode_clips(clips, evaluation.classes)[:, 0]
+    predicted = result.probabilities[:, 0]
+    radius = float(np.median(np.diff(result.predicted))) / 2
+    figure = plot_predicted_values(true, predicted, radius)
+    error_rows = [
+        [clips[row].id, f"{true[row]:.4g}", f"{predicted[row]:.4g}"]
+        for row in np.argsort(-np.abs(predicted - true))[: misclassifications.MAX_ERRORS]
+    ]
+    return {
+        "scatter_plot": encode_data_url(render_figure(figure, "svg"), "svg+xml"),
+        "error_table": [["clip", "true", "predicted"], *error_rows],
+    }
 
 
 def _render_charts(results: dict[str, Result], plot_directory: Path | None) -> dict[str, str]:
@@ -109,5 +143,7 @@ def _render_charts(results: dict[str, Result], plot_directory: Path | None) -> d
 def _select_curves(results: Mapping[str, Result], attribute: str) -> dict[str, Any]:
     """Return the curves of the MAX_CURVES best heads that have one, in their original order."""
     heads = [head for head, result in results.items() if getattr(result, attribute) is not None]
-    best = sorted(heads, key=lambda head: -results[head].mean)[:MAX_CURVES]
+    best = sorted(heads, key=lambda head: -results[head].get_score(results[head].metric.lower()))[
+        :MAX_CURVES
+    ]
     return {head: getattr(results[head], attribute) for head in heads if head in best}

@@ -44,7 +44,7 @@ class RecordingChart(NamedTuple):
 def make_page_values(
     evaluation: Evaluation, timelines: HeldOutTimelines, result: Result
 ) -> dict[str, Any]:
-    """Return the variables of segmentation.html for one head."""
+    """Return the variables of held_out_timelines.html for one head."""
     names = [name for name in evaluation.classes if name != BACKGROUND]
     colors = {name: _get_color(index) for index, name in enumerate(names)}
     return {
@@ -94,7 +94,7 @@ def _iter_charts(
             for rows in pair
         )
         chart_rows = [ChartRow("true", true), ChartRow("predicted", predicted)]
-        if evaluation.multi_label and 1 < len(names) <= MAX_ROW_PAIRS:
+        if not evaluation.target_type.is_exclusive and 1 < len(names) <= MAX_ROW_PAIRS:
             chart_rows = [
                 ChartRow(title, [band])
                 for bands in zip(true, predicted, strict=True)

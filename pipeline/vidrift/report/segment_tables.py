@@ -47,7 +47,9 @@ def make_class_table(
     return rows
 
 
-def make_run_tables(evaluation: Evaluation, timelines: HeldOutTimelines) -> dict[str, list[Any]]:
+def make_timeline_tables(
+    evaluation: Evaluation, timelines: HeldOutTimelines
+) -> dict[str, list[Any]]:
     """Return the tables of a run's directory, by file name."""
     classes, results = evaluation.classes, evaluation.results
     totals = [

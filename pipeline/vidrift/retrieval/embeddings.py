@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from sklearn.preprocessing import normalize
@@ -12,9 +12,7 @@ from sklearn.utils.extmath import randomized_svd
 from vidrift.cache import Sequences
 from vidrift.heads.motion import MotionHead
 from vidrift.heads.solvers.ridge import KernelFit, fit_kernel_ridge
-from vidrift.heads.solvers.temperature import fit_inverse_temperature
 from vidrift.heads.summary import Readout
-from vidrift.model_selection.calibration import fit_platt_scaling, to_probabilities
 from vidrift.model_selection.folds import sample_by_group
 from vidrift.model_selection.targets import Targets
 from vidrift.nn.batching import summarize
@@ -104,13 +102,8 @@ class ClipEmbeddings:
         weights = targets.compute_clip_weights("balanced").astype(float)
         gram = (points @ points.T).astype(float)
         fit = fit_kernel_ridge(gram, targets, weights, np.array([PENALTY]))
-        slope: Any
-        if targets.multi_label:
-            slope, offset = fit_platt_scaling(fit.held_out_scores, targets.matrix)
-        else:
-            slope = fit_inverse_temperature(fit.held_out_scores, targets.matrix, weights)
-            offset = np.zeros(1)
-        return sample, fit, lambda x: to_probabilities(slope * x + offset, targets.multi_label)
+        slope, offset = targets.type.fit_logit_scale(fit.held_out_scores, targets.matrix, weights)
+        return sample, fit, lambda scores: targets.type.activate(slope * scores + offset)
 
 
 def _fit_projection(block: np.ndarray) -> Readout:

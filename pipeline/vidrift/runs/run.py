@@ -9,20 +9,21 @@ from typing import Any
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
+from vidrift.cache.joining import JoinScaling
 from vidrift.cache.provenance import TrainingRecord
 from vidrift.datasets import Manifest
 from vidrift.errors import VidriftError, check_choice, check_number, format_suggestion
 from vidrift.files import PathLike, read_json
-from vidrift.model_selection.calibration import Calibration
 from vidrift.model_selection.results import METRIC_TITLES, Evaluation, Result
+from vidrift.model_selection.target_types import CLASSIFICATION, TASKS, Calibration, get_target_type
 from vidrift.recipe import Recipe
 from vidrift.runs import serialization
+from vidrift.runs.options import deserialize_options
 from vidrift.schema import get_field, get_list, locate_errors
 
 logger = logging.getLogger(__name__)
 
-RUN_FORMAT = 2
-TASKS = (CLASSIFICATION, SEGMENTATION) = ("classification", "segmentation")
+RUN_FORMAT = 3
 METADATA_FILE, CLIPS, HELD_OUT = "run.json", "clips.json", "held_out.safetensors"
 REMEDY = "Restore the run from a copy, or train again."
 
@@ -37,6 +38,7 @@ class SavedModel:
     backbones: list[Path]  # each recipe's assets
     caches: list[Path]  # the caches that it was trained on
     reference_file: Path | None  # None in format 1
+    join_scaling: JoinScaling | None = None
 
 
 class Run:
@@ -46,7 +48,7 @@ class Run:
         path: The run's directory.
         description: The contents of its run.json.
         options: The arguments of `train` that repeat this run.
-        task: "classification" or "segmentation".
+        task: "classification", "regression" or "segmentation".
 
     Example:
         >>> run = vidrift.train("features", ["mean", "motion"])
@@ -67,6 +69,10 @@ class Run:
             self._parse_description(self.description)
 
     def _parse_description(self, stored: dict[str, Any]) -> None:
+        self.options = deserialize_options(get_field(stored, "options", dict))
+        self.task: str = self.options.get("task") or CLASSIFICATION
+        check_choice('"task"', self.task, TASKS)
+        self.target_type = get_target_type(get_field(stored, "multi_label", bool), self.task)
         class_count = len(get_list(stored, "classes", str))
         results = get_field(stored, "results", list)
         self._results = [Result.from_json(result, class_count) for result in results]
@@ -82,11 +88,8 @@ class Run:
         for key in ("created", "split"):
             get_field(stored, key, str)
         get_list(stored, "notes", str)
-        self.options = serialization.deserialize_options(get_field(stored, "options", dict))
-        self.task: str = self.options.get("task", CLASSIFICATION)
-        check_choice('"task"', self.task, TASKS)
-        if self.task == SEGMENTATION:
-            get_list(stored, "test_recordings", str)
+        get_field(stored, "caveat", str, optional=True)
+        get_list(stored, "test_recordings", str, optional=True)
         for key in ("seconds", "steps"):
             check_number(key, get_field(get_field(stored, "typical_clip", dict), key, float), 1e-3)
 
@@ -95,13 +98,15 @@ class Run:
         check_number('The length of "recipes"', len(recipes), 1)
         calibration = get_field(stored, "calibration", dict)
         reference = get_field(stored, "reference", str, optional=True)
+        scaling = get_field(stored, "join_scaling", dict, optional=True)
         return SavedModel(
             self.path / "models" / Path(get_field(stored, "file", str)).name,
-            serialization.deserialize_calibration(calibration, class_count),
+            Calibration.from_json(calibration, self.target_type, class_count),
             recipes,
             [self.path / "backbones" / recipe.digest for recipe in recipes],
             [Path(cache) for cache in get_list(stored, "caches", str)],
             self.path / "models" / Path(reference).name if reference else None,
+            JoinScaling.from_json(scaling) if scaling else None,
         )
 
     @property
@@ -130,7 +135,7 @@ class Run:
 
     @property
     def manifest(self) -> Manifest:
-        """The clips that were used: the windows, for a run on windows."""
+        """The clips that were used: short parts of the recordings, if steps were predicted."""
         return self._clips[0]
 
     @property
@@ -145,20 +150,21 @@ class Run:
             stored = load_file(self.path / HELD_OUT)
             tested, split_numbers = stored["tested"], stored["split_numbers"]
             arrays = serialization.unflatten_arrays(stored)
-            if self.task == SEGMENTATION:
-                videos, heads = self.description["test_recordings"], [r.head for r in self._results]
+            if videos := self.description.get("test_recordings"):
+                heads = [result.head for result in self._results]
                 timelines = serialization.make_timelines(stored, videos, heads, len(self.classes))
             else:
                 for index, result in enumerate(self._results):
-                    serialization.set_result_arrays(result, arrays[index], manifest.multi_label)
+                    serialization.set_result_arrays(result, arrays[index], self.target_type)
         except (OSError, SafetensorError, KeyError, ValueError) as error:
             raise VidriftError(f"Cannot read {self.path / HELD_OUT}. {REMEDY}") from error
         is_in_range = 0 <= tested.min() <= tested.max() < len(manifest)
-        if not is_in_range or not (timelines or manifest.classes == self.classes):
+        has_classes = timelines or self.target_type.list_classes(manifest.clips) == self.classes
+        if not (is_in_range and has_classes):
             raise VidriftError(f"{self.path / CLIPS} does not match the other files. {REMEDY}")
         return Evaluation(
             self.classes,
-            manifest.multi_label,
+            self.target_type,
             manifest.clips,
             tested,
             split_numbers,
@@ -168,10 +174,11 @@ class Run:
             self.description["best"],
             self._selection_metric,
             timelines,
+            self.description.get("caveat"),
         )
 
     def __repr__(self) -> str:
-        scores = ", ".join(f"{result['head']} {result['mean']:.1%}" for result in self.results)
+        scores = ", ".join(f"{r.head} {r.format_score(r.mean)}{r.unit}" for r in self._results)
         return f"Run({str(self.path)!r}: {scores})"
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from safetensors.numpy import load, save
@@ -10,20 +10,13 @@ from safetensors.numpy import load, save
 from vidrift.cache.hashing import hash_bytes
 from vidrift.errors import VidriftError
 from vidrift.files import write_atomically
-from vidrift.model_selection.calibration import Calibration
 from vidrift.model_selection.near_duplicates import NearDuplicateIndex
 from vidrift.model_selection.novelty import NoveltyDetector
 from vidrift.model_selection.results import HeldOutTimelines, Result
-from vidrift.schema import get_field, get_list
+from vidrift.model_selection.target_types import TargetType
 
 INDEX_KEYS = ("center", "projection", "prototypes", "radii", "signatures")
 NOVELTY_KEYS = ("means", "deviations", "weights")
-# The arguments of `train` that a run stores. Others, such as `scheduler`, are never read from it.
-OPTION_KEYS = (
-    "cache", "head", "settings", "labels", "merge_labels", "group_by", "split", "protocol", "folds",
-    "repeats", "metric", "window", "hop", "join", "partial", "keep_all", "seed", "columns",
-    "task",
-)  # fmt: skip
 
 
 class TrainingReference(NamedTuple):
@@ -31,15 +24,6 @@ class TrainingReference(NamedTuple):
 
     near_duplicates: NearDuplicateIndex
     novelty: NoveltyDetector
-
-
-def deserialize_options(stored: dict[str, Any]) -> dict[str, Any]:
-    for key in ("window", "hop"):
-        get_field(stored, key, float, optional=True)
-    for head in get_field(stored, "head", list):  # a name, or an instance's name and settings
-        if not isinstance(head, str):
-            get_field(head, "name", str)
-    return {key: value for key, value in stored.items() if key in OPTION_KEYS}
 
 
 def flatten_arrays(groups: Iterable[Mapping[str, np.ndarray | None]]) -> dict[str, np.ndarray]:
@@ -72,16 +56,18 @@ def get_result_arrays(result: Result) -> dict[str, np.ndarray | None]:
     }
 
 
-def set_result_arrays(result: Result, arrays: dict[str, np.ndarray], multi_label: bool) -> None:
+def set_result_arrays(
+    result: Result, arrays: dict[str, np.ndarray], target_type: TargetType
+) -> None:
     result.logits = arrays["logits"]
     result.loss_by_epoch = arrays.get("loss_by_epoch")
     result.test_accuracy_by_epoch = arrays.get("test_accuracy_by_epoch")
     if "predicted" in arrays:
         result.probabilities, result.predicted = arrays["probabilities"], arrays["predicted"]
     else:  # format 1 scored uncalibrated outputs
-        calibration = Calibration.make_identity(multi_label)
-        result.probabilities = calibration.predict_proba(result.logits)
-        result.predicted = calibration.select_labels(result.probabilities)
+        calibration = target_type.make_identity_calibration()
+        result.probabilities = calibration.compute_outputs(result.logits)
+        result.predicted = calibration.decide(result.probabilities)
 
 
 def get_timeline_arrays(timelines: HeldOutTimelines) -> dict[str, np.ndarray]:
@@ -99,30 +85,6 @@ def make_timelines(
     if not ((rows >= 0) & (rows < [len(videos), np.inf, np.inf, class_count])).all():
         raise ValueError("An interval is out of range.")
     return HeldOutTimelines(videos, scored, true, predicted)
-
-
-def serialize_calibration(calibration: Calibration) -> dict[str, Any]:
-    return {
-        "slope": calibration.slope,
-        "offset": calibration.offset,
-        "thresholds": calibration.thresholds,
-        "duration_scales": calibration.duration_scales,
-    }
-
-
-def deserialize_calibration(stored: Any, class_count: int) -> Calibration:
-    def get_values(key: str, optional: bool = False) -> Any:
-        values = get_list(stored, key, float, optional=optional)
-        if values is not None and len(values) not in (1, class_count):
-            raise VidriftError(f'"{key}" must have 1 or {class_count} items, not {len(values)}.')
-        return values and list(values)
-
-    return Calibration(
-        get_values("slope"),
-        get_values("offset"),
-        get_values("thresholds", optional=True),
-        get_values("duration_scales", optional=True),
-    )
 
 
 def write_reference(directory: Path, reference: TrainingReference) -> str:

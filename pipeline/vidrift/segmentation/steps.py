@@ -1,11 +1,11 @@
-"""Per-step labels of full recordings.
+"""The one conversion from label rows to the labels of every step of full recordings.
 
 For splitting, the watched time is cut into short clips, so that the rules for clips (groups,
 recordings, copies and blocks of time) apply unchanged.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -14,17 +14,12 @@ import numpy as np
 from vidrift.cache import Cache
 from vidrift.datasets import BACKGROUND, Clip, Manifest, make_clip_id
 from vidrift.datasets.matching import get_relative_path
-from vidrift.errors import VidriftError, format_list
+from vidrift.errors import VidriftError
 from vidrift.model_selection.relations import factorize
 from vidrift.model_selection.splits import ACCEPTED
+from vidrift.model_selection.target_types import TargetType, get_target_type
+from vidrift.segmentation.recordings import Recording, has_frequent_overlaps
 from vidrift.segmentation.timeline import find_runs
-from vidrift.segmentation.windows import (
-    Recording,
-    collect_cached_recordings,
-    describe_unlabelled_time,
-    has_frequent_overlaps,
-    make_tail_notes,
-)
 
 MIN_CLIP_STEPS, MAX_CLIP_COUNT = 10, 8000
 TIME_TOLERANCE = 6e-4  # label files round times to milliseconds
@@ -46,12 +41,22 @@ class LabelledRecording:
     labels: np.ndarray  # (steps, classes) bool, False where unwatched
     is_watched: np.ndarray
     clip_indices: np.ndarray  # for each step, the clip that contains it or is nearest to it
+    bouts: list[tuple[str, np.ndarray]]  # the exact spans of each class and individual
+
+    @property
+    def step_seconds(self) -> float:
+        return measure_step_seconds(self.edges)
 
 
 def get_step_edges(cache: Cache, recording: Clip) -> np.ndarray:
     """Return the start of each step of a full recording, and then its end, in seconds."""
     track = cache.get_track(recording)
     return np.append(track.positions, max(track.duration or 0, track.positions[-1] + 1e-3))
+
+
+def measure_step_seconds(edges: np.ndarray) -> float:
+    """Return the time between two steps. The last step of a recording may be shorter."""
+    return float(np.median(np.diff(edges[:-1] if len(edges) > 2 else edges)))
 
 
 def find_steps(edges: np.ndarray, spans: Sequence[Sequence[float]]) -> np.ndarray:
@@ -62,7 +67,8 @@ def find_steps(edges: np.ndarray, spans: Sequence[Sequence[float]]) -> np.ndarra
 class StepLabels:
     """The labels of every step. `manifest` has the clips into which the watched time is cut.
 
-    `classes`, `multi_label` and `clip_steps` are derived from the labels unless they are given.
+    `classes` and `target_type` are derived from the labels unless they are given. The clips have
+    `clip_steps` steps or, by default, last at least `clip_seconds`.
     """
 
     def __init__(
@@ -71,19 +77,24 @@ class StepLabels:
         edges: Sequence[np.ndarray],
         source: Manifest,
         classes: Sequence[str] | None = None,
-        multi_label: bool | None = None,
+        target_type: TargetType | None = None,
         clip_steps: int | None = None,
+        clip_seconds: float | None = None,
     ) -> None:
         events = [recording.get_events() for recording in recordings]
-        if multi_label is None:
-            multi_label = source.multi_label or has_frequent_overlaps(events)
+        self.target_type = target_type or get_target_type(
+            source.multi_label or has_frequent_overlaps(events)
+        )
+        is_exclusive = self.target_type.is_exclusive
         names = {name for by_class in events for name in by_class}
         self.classes = list(classes or sorted(names))
-        if not multi_label and BACKGROUND not in self.classes:
-            self.classes = [*self.classes, BACKGROUND]
-        step_count = sum(map(len, edges))
-        self.clip_steps = clip_steps or max(MIN_CLIP_STEPS, step_count // MAX_CLIP_COUNT)
-        self.manifest = Manifest(source.name, [], multi_label)
+        if is_exclusive and BACKGROUND not in self.classes:
+            self.classes.append(BACKGROUND)
+        min_steps = MIN_CLIP_STEPS
+        if clip_seconds and edges:
+            min_steps = max(round(clip_seconds / measure_step_seconds(edges[0])), 1)
+        self.clip_steps = clip_steps or max(min_steps, sum(map(len, edges)) // MAX_CLIP_COUNT)
+        self.manifest = Manifest(source.name, [], not is_exclusive)
         self.recordings: list[LabelledRecording] = []
         self._short_event_count = 0
         for recording, times in zip(recordings, edges, strict=True):
@@ -94,27 +105,30 @@ class StepLabels:
                 f"{source.name} has no labelled, watched events. Pass a label file as `labels`, "
                 "such as the labels.csv that annotation writes."
             )
-        self.notes = make_tail_notes(recordings)
+        if classes is None and not is_present.all():
+            self.classes = np.array(self.classes)[is_present].tolist()
+            self.recordings = [replace(r, labels=r.labels[:, is_present]) for r in self.recordings]
+        self.notes = self._make_notes(recordings)
+
+    def _make_notes(self, recordings: Sequence[Recording]) -> list[str]:
+        meaning = f'is "{BACKGROUND}"' if self.target_type.is_exclusive else "has no label"
+        notes = [
+            f"Unlabelled time {meaning}, unless it is marked unwatched. For splitting, the "
+            f"recordings are cut into clips of {self.clip_steps} steps."
+        ]
         if self._short_event_count:
-            self.notes.append(
+            notes.append(
                 f"{self._short_event_count:,} event(s) lie between two steps, and are assigned to "
                 "the nearest. To resolve them, extract with a higher `fps`."
             )
-        if classes is None and not is_present.all():
-            self.classes = np.array(self.classes)[is_present].tolist()
-            self.recordings = [
-                LabelledRecording(
-                    r.clip, r.edges, r.labels[:, is_present], r.is_watched, r.clip_indices
-                )
-                for r in self.recordings
-            ]
-
-    @property
-    def description(self) -> str:
-        return (
-            f"{describe_unlabelled_time(self.manifest)}, unless it is marked unwatched. "
-            f"For splitting, the recordings are cut into clips of {self.clip_steps} steps."
-        )
+        individuals = ({name for _, name in item.list_bouts()} for item in recordings)
+        if shared_count := sum(len(names) > 1 for names in individuals):
+            notes.append(
+                f"{shared_count:,} recording(s) show several individuals. True totals count each "
+                "one's bouts, but the model predicts only whether any shows a behaviour. For a "
+                "timeline of each individual, give its rows a crop."
+            )
+        return notes
 
     def iter_sections(self, rows: np.ndarray) -> Iterator[Section]:
         """Yield the maximal runs of steps that belong to the clips with the indices `rows`."""
@@ -140,9 +154,9 @@ class StepLabels:
                 )
                 low, high = (low, low + 1) if is_nearer else (low - 1, low)
                 self._short_event_count += 1
-            labels[low:high] &= self.manifest.multi_label
+            labels[low:high] &= not self.target_type.is_exclusive
             labels[low:high, column] = True
-        if not self.manifest.multi_label:
+        if self.target_type.is_exclusive:
             labels[:, self.classes.index(BACKGROUND)] = ~labels.any(1)
         return labels
 
@@ -170,7 +184,10 @@ class StepLabels:
         starts, stops = np.array(ranges).T
         nearest = ((starts[1:] + stops[:-1]) // 2).searchsorted(np.arange(len(labels)), "right")
         video, clip_indices = recording.full_clip, len(self.manifest) + nearest
-        self.recordings.append(LabelledRecording(video, edges, labels, is_watched, clip_indices))
+        bouts = [(label, np.array(spans)) for (label, _), spans in recording.list_bouts().items()]
+        self.recordings.append(
+            LabelledRecording(video, edges, labels, is_watched, clip_indices, bouts)
+        )
         name, counts = get_relative_path(video), labels.sum(0)
         is_rare = counts < RARE_FRACTION * is_watched.sum()
         for low, high in ranges:
@@ -178,7 +195,7 @@ class StepLabels:
             columns = np.flatnonzero(labels[low:high].any(0) & is_rare)
             if not len(columns):
                 columns = np.flatnonzero(labels[(low + high) // 2])
-            elif not self.manifest.multi_label:
+            elif self.target_type.is_exclusive:
                 columns = columns[[counts[columns].argmin()]]
             start, end, row = float(edges[low]), float(edges[high]), rows[low]
             self.manifest.clips.append(
@@ -187,18 +204,7 @@ class StepLabels:
                     labels=tuple(self.classes[column] for column in columns),
                     start=start,
                     end=end,
+                    individual=None,
                     source=ACCEPTED if is_accepted[low] else row.source,
                 )
             )
-
-
-def make_step_labels(caches: Sequence[Cache], partial: bool) -> StepLabels:
-    """Return the labels of the first cache's recordings, which every cache must contain in full."""
-    if len({(cache.recipe.sampling.mode, cache.recipe.sampling.amount) for cache in caches}) > 1:
-        names = format_list([cache.path.name for cache in caches])
-        raise VidriftError(f"{names} have different step rates. Train on each `cache` separately.")
-    recordings, notes = collect_cached_recordings(caches, "`task='segmentation'`", partial)
-    edges = [get_step_edges(caches[0], recording.full_clip) for recording in recordings]
-    labels = StepLabels(recordings, edges, caches[0].manifest)
-    labels.notes += notes
-    return labels

@@ -8,43 +8,36 @@ import numpy as np
 from sklearn.base import clone
 
 from vidrift.errors import VidriftError, format_suggestion
-from vidrift.heads import HEADS, Head, get_head_name, make_head
+from vidrift.heads import BaseHead, Head, get_head_class, get_head_name, make_head
+from vidrift.model_selection.target_types import CLASSIFICATION, REGRESSION
+from vidrift.runs.options import TrainOptions
 
 MAX_CANDIDATES = 1000
-STEP_ONLY_HEADS = ("reservoir", "ms-tcn")
 
-HeadLike = str | Head | dict[str, Any]  # a dict is the result of `serialize_head`
+HeadLike = str | BaseHead | dict[str, Any]  # a dict is the result of `describe_head`
 
 
 class Candidate(NamedTuple):
     label: str
-    head: Any  # a Head, or for segmentation a StepHead
+    head: BaseHead
     feature_index: int = 0  # of the feature set that it is fitted on
 
 
-def get_candidate_name(head: Any) -> str:
-    return get_head_name(head) if isinstance(head, Head) else head.name
-
-
-def serialize_head(head: Any) -> str | dict[str, Any]:
+def describe_head(head: HeadLike) -> str | dict[str, Any]:
     """Return a head as a run's options store it: an instance as its name and settings."""
     if isinstance(head, str | dict):
         return head
-    return {**head.get_params(deep=False), "name": get_candidate_name(head)}
+    return {**head.get_params(deep=False), "name": get_head_name(head)}
 
 
 def make_candidates(
-    heads: Sequence[Any],
-    settings: Mapping[str, Any],
-    seed: int,
-    device: str,
-    per_step: bool = False,
+    heads: Sequence[HeadLike], settings: Mapping[str, Any], options: TrainOptions
 ) -> list[Candidate]:
     """Apply a setting to every head that has it, or `HEAD.KEY` to one. A list is swept."""
     candidates: dict[str, Candidate] = {}
     valid_keys: set[str] = set()
-    for base in (_resolve_head(head, seed, device, per_step) for head in heads):
-        name, defaults = get_candidate_name(base), base.get_params(deep=False)
+    for base in (_resolve_head(head, options) for head in heads):
+        name, defaults = get_head_name(base), base.get_params(deep=False)
         valid_keys |= {*defaults, *(f"{name}.{key}" for key in defaults)}
         grid = {key: settings[key] for key in settings if key in defaults}
         grid |= {key: settings[f"{name}.{key}"] for key in defaults if f"{name}.{key}" in settings}
@@ -69,27 +62,45 @@ def make_candidates(
         )
     if not 0 < len(candidates) <= MAX_CANDIDATES:
         raise VidriftError(f"`head` and `settings` must give 1 to {MAX_CANDIDATES:,} combinations.")
-    return list(candidates.values())
+    return [item._replace(head=_wrap_head(item.head, options)) for item in candidates.values()]
 
 
-def _resolve_head(head: Any, seed: int, device: str, per_step: bool) -> Any:
-    """Instantiate a name or a serialized head, with `seed` and `device` if it accepts them."""
-    factory = make_head
-    if per_step:
-        from vidrift.segmentation.heads import StepHead, make_step_head
-
-        if isinstance(head, StepHead):
-            return head
-        head, factory = get_head_name(head) if isinstance(head, Head) else head, make_step_head
-    elif isinstance(head, Head):
-        return head
-    elif head in STEP_ONLY_HEADS and head not in HEADS:
-        raise VidriftError(f"The head \"{head}\" labels every step. Add `task='segmentation'`.")
-    if not isinstance(head, str | dict):
+def _resolve_head(head: HeadLike, options: TrainOptions) -> BaseHead:
+    """Instantiate a name or a description. A clip head becomes its form for steps if it must."""
+    needs_step_head = options.is_per_step and not options.window
+    if isinstance(head, str):
+        instance = make_head(head, needs_step_head, seed=options.seed, device=options.device)
+    elif isinstance(head, dict):
+        instance = make_head(per_step=needs_step_head, **(head | {"device": options.device}))
+    elif isinstance(head, BaseHead):
+        instance = head
+    else:
         raise VidriftError(
             f"`head` must be a name or a Head, not {head!r}. Register a custom class with "
             "vidrift.register_head, and pass its name."
         )
-    instance = factory(head) if isinstance(head, str) else factory(**head)
-    common = {"seed": seed, "device": device} if isinstance(head, str) else {"device": device}
-    return instance.set_params(**{k: common[k] for k in common.keys() & instance.get_params()})
+    name = get_head_name(instance)
+    if instance.is_per_step and not needs_step_head:
+        remedy = "Omit `window`" if options.window else "Add `task='segmentation'`"
+        raise VidriftError(f'The head "{name}" labels every step. {remedy}.')
+    if needs_step_head and not instance.is_per_step:
+        if not get_head_class(name, per_step=True).is_per_step:
+            raise VidriftError(
+                f'The head "{name}" labels whole clips. To slide it over the recordings, set '
+                "`window`. The heads that label every step are reservoir, ms-tcn and pic."
+            )
+        defaults = type(instance)().get_params(deep=False)
+        settings = instance.get_params(deep=False).items()
+        return make_head(name, True, **{key: v for key, v in settings if v != defaults[key]})
+    if isinstance(instance, Head):
+        task = REGRESSION if options.task == REGRESSION else CLASSIFICATION
+        return clone(instance).set_params(task=task)
+    return instance
+
+
+def _wrap_head(head: BaseHead, options: TrainOptions) -> BaseHead:
+    if not options.window:
+        return head
+    return make_head(
+        "window", True, head=head, window=options.window, hop=options.hop, seed=head.seed
+    )

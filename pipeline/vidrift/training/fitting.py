@@ -1,10 +1,11 @@
 """The second step of training: fits the selected heads on all training clips."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 from sklearn.base import clone
 
+from vidrift.cache.joining import JoinScaling, apply_join_scaling
+from vidrift.heads import BaseHead
 from vidrift.model_selection.dataset import Dataset
 from vidrift.model_selection.novelty import CLIP_QUANTILE, WINDOW_QUANTILE, fit_novelty_detector
 from vidrift.runs.serialization import TrainingReference
@@ -20,7 +21,8 @@ class FitResult:
         heads: The fitted heads by label. Their outputs are uncalibrated, with a column for each
             of `validation.evaluation.classes`.
         dataset: The clips that they were fitted on.
-        references: The near-duplicate index and novelty detector, by index of the feature set.
+        references: The near-duplicate index and novelty detector, by label.
+        join_scalings: The scaling of joined caches, by label.
         keep_all: Whether every head was requested.
 
     Example:
@@ -29,9 +31,10 @@ class FitResult:
     """
 
     validation: CrossValidationResult
-    heads: dict[str, Any]
+    heads: dict[str, BaseHead]
     dataset: Dataset
-    references: dict[int, TrainingReference]
+    references: dict[str, TrainingReference]
+    join_scalings: dict[str, JoinScaling | None]
     keep_all: bool
 
 
@@ -50,24 +53,24 @@ def fit(validation: CrossValidationResult, *, keep_all: bool = False) -> FitResu
     """
     data, plan, rows = validation.data, validation.plan, validation.plan.fit_rows
     dataset = data.dataset.take(rows) if plan.is_fixed else data.dataset
-    targets, heads, references = plan.targets.take(rows), {}, {}
-    relations = targets.relations or plan.relations.take(rows)
-    quantile = WINDOW_QUANTILE if data.windows or data.steps else CLIP_QUANTILE
-    for candidate in validation.candidates:
-        label, head, index = candidate
+    relations = plan.targets.take(rows).relations or plan.relations.take(rows)
+    quantile = WINDOW_QUANTILE if data.steps else CLIP_QUANTILE
+    fitted = FitResult(validation, {}, dataset, {}, {}, bool(keep_all))
+    references: dict[tuple[int, bool], TrainingReference] = {}
+    for label, head, index in validation.candidates:
         if not keep_all and label != validation.evaluation.best_head:
             continue
-        clips = data.features[index].clips[rows]
-        if label in validation.fitted_heads:
-            heads[label] = validation.fitted_heads[label]
-        elif data.steps:
-            from vidrift.training.segmentation import StepTrainer
-
-            heads[label] = StepTrainer(data, data.steps, plan).fit_head(candidate, rows)
-        else:
-            heads[label] = clone(head).fit_targets(clips, targets)
-        if index not in references:
-            duplicates = (replace(dataset, features=clips) if index else dataset).near_duplicates
-            detector = fit_novelty_detector(clips, targets.matrix, relations, quantile)
-            references[index] = TrainingReference(duplicates.search_index, detector)
-    return FitResult(validation, heads, dataset, references, bool(keep_all))
+        features = data.features[index]
+        inputs, scaling = features.scale_inputs(head, rows)
+        tested_head = validation.fitted_heads.get(label)
+        fitted.heads[label] = tested_head or clone(head).fit_rows(inputs, plan.targets, rows)
+        if (key := (index, scaling is None)) not in references:
+            clips = apply_join_scaling(features.clips[rows], scaling)
+            duplicates = (
+                replace(dataset, features=clips) if index or scaling else dataset
+            ).near_duplicates
+            detector = fit_novelty_detector(clips, dataset.strata, relations, quantile)
+            references[key] = TrainingReference(duplicates.search_index, detector)
+        fitted.references[label] = references[key]
+        fitted.join_scalings[label] = scaling
+    return fitted

@@ -7,7 +7,7 @@ import platform
 import re
 import shutil
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -24,15 +24,14 @@ from vidrift.cache.provenance import TrainingRecord
 from vidrift.cache.track import FULL_SPAN
 from vidrift.errors import VidriftError
 from vidrift.files import TEMPORARY_SUFFIX, PathLike, write_atomically, write_csv, write_json
+from vidrift.heads import get_head_name
 from vidrift.model_selection.grouping import make_training_record
 from vidrift.model_selection.results import Evaluation
-from vidrift.report import write_report
-from vidrift.report.segment_tables import make_run_tables
-from vidrift.report.table import make_score_table
+from vidrift.report.page import write_report
+from vidrift.report.run_tables import make_run_tables
 from vidrift.runs import serialization
 from vidrift.runs.run import CLIPS, HELD_OUT, METADATA_FILE, RUN_FORMAT, Run
 from vidrift.segmentation.timeline import MAX_SECONDS, MIN_SECONDS, TIME_DIGITS
-from vidrift.training.candidates import get_candidate_name
 from vidrift.training.fitting import FitResult
 
 logger = logging.getLogger(__name__)
@@ -71,14 +70,15 @@ def save_run(fitted: FitResult, out: PathLike | None = None) -> Run:
     }
     versions = {"vidrift": __version__, "python": platform.python_version()}
     with _build_atomically(path) as directory:
-        description = {
+        description: dict[str, Any] = {
             "format": RUN_FORMAT,
             "created": datetime.now(UTC).isoformat(),
             "versions": versions | {library: version(library) for library in LIBRARIES},
             "classes": evaluation.classes,
-            "multi_label": evaluation.multi_label,
+            "multi_label": not evaluation.target_type.is_exclusive,
             "split": evaluation.description,
             "notes": evaluation.notes,
+            "caveat": evaluation.caveat,
             "best": evaluation.best_head,
             "selection_metric": evaluation.selection_metric,
             "results": [result.to_json() for result in evaluation.results],
@@ -87,13 +87,11 @@ def save_run(fitted: FitResult, out: PathLike | None = None) -> Run:
             "typical_clip": _measure_median_clip(fitted),
         }
         if evaluation.timelines and data.steps:
-            description["typical_clip"] = _measure_median_clip(fitted) | {
-                "steps": data.steps.clip_steps
-            }
+            description["typical_clip"]["steps"] = data.steps.clip_steps
             description["test_recordings"] = evaluation.timelines.videos
         write_json(directory / METADATA_FILE, description)
         write_json(directory / CLIPS, clips, None)
-        _write_scores(directory, evaluation, data.dataset.matrix.sum(0).astype(int))
+        _write_scores(directory, evaluation)
         write_report(directory, evaluation, name=path.name, options=options)
     return Run(path)
 
@@ -134,9 +132,10 @@ def _write_models(directory: Path, fitted: FitResult) -> dict[str, Any]:
     for index, (label, head, features) in enumerate(validation.candidates):
         if label not in fitted.heads:
             continue
-        name = re.sub(r"[^\w-]", "_", get_candidate_name(head))  # Windows rejects ":"
+        name = re.sub(r"[^\w-]", "_", get_head_name(head.unwrap()))  # Windows rejects ":"
         fitted.heads[label].save(path := directory / "models" / f"{index}-{name}.safetensors")
-        calibration = validation.calibrations.get(label) or fitted.heads[label].calibration_
+        calibration = fitted.heads[label].get_calibration() or validation.calibrations[label]
+        scaling = fitted.join_scalings[label]
         caches = validation.data.features[features].caches
         for cache in caches:
             if cache.directory.backbone.exists():
@@ -144,8 +143,9 @@ def _write_models(directory: Path, fitted: FitResult) -> dict[str, Any]:
                 shutil.copytree(cache.directory.backbone, target, dirs_exist_ok=True)
         entries[label] = {
             "file": path.name,
-            "calibration": serialization.serialize_calibration(calibration),
-            "reference": serialization.write_reference(path.parent, fitted.references[features]),
+            "calibration": calibration.to_json(),
+            "reference": serialization.write_reference(path.parent, fitted.references[label]),
+            "join_scaling": scaling and scaling.to_json(),
             "recipes": [cache.recipe.to_json() for cache in caches],
             "caches": [str(cache.path) for cache in caches],
         }
@@ -162,31 +162,14 @@ def _measure_median_clip(fitted: FitResult) -> dict[str, float]:
     return {"seconds": round(seconds, TIME_DIGITS), "steps": round(np.median(steps))}
 
 
-def _write_scores(directory: Path, evaluation: Evaluation, clip_counts: np.ndarray) -> None:
-    results = evaluation.results
+def _write_scores(directory: Path, evaluation: Evaluation) -> None:
     arrays = {"tested": evaluation.tested, "split_numbers": evaluation.split_numbers}
     if evaluation.timelines:
         arrays |= serialization.get_timeline_arrays(evaluation.timelines)
     else:
-        arrays |= serialization.flatten_arrays(map(serialization.get_result_arrays, results))
+        arrays |= serialization.flatten_arrays(
+            map(serialization.get_result_arrays, evaluation.results)
+        )
     write_atomically(directory / HELD_OUT, save(arrays))
-    write_csv(directory / "results.csv", make_score_table(results))
-    if evaluation.timelines:
-        for name, table in make_run_tables(evaluation, evaluation.timelines).items():
-            write_csv(directory / name, table)
-        return
-    rows = zip(evaluation.classes, clip_counts, *(r.per_class for r in results), strict=True)
-    write_csv(directory / "classes.csv", [["class", "clips", *(r.head for r in results)], *rows])
-    write_csv(directory / "predictions.csv", _iter_prediction_rows(evaluation))
-
-
-def _iter_prediction_rows(evaluation: Evaluation) -> Iterator[Sequence[object]]:
-    yield ["head", "split", "clip", "label", "predicted", "probability"]
-    clips = [evaluation.clips[row] for row in evaluation.tested]
-    for result in evaluation.results:
-        rounded = result.probabilities.astype(float).round(4)
-        columns = (clips, evaluation.split_numbers, result.predicted, rounded)
-        for clip, split, mask, probabilities in zip(*columns, strict=True):
-            predicted = [evaluation.classes[index] for index in mask.nonzero()[0]]
-            lists = (clip.labels, predicted, map(str, probabilities[mask]))
-            yield [result.head, split, clip.id, *map(";".join, lists)]
+    for name, table in make_run_tables(evaluation).items():
+        write_csv(directory / name, table)

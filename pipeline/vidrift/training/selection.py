@@ -5,20 +5,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from vidrift.cache import Cache, Sequences
-from vidrift.cache.joining import join_sequences
+from vidrift.cache.joining import JoinScaling, apply_join_scaling, fit_join_scaling, join_sequences
 from vidrift.cache.pairing import align_caches, has_imported
 from vidrift.cache.provenance import read_provenance
 from vidrift.cache.relabelling import read_cache_labels
 from vidrift.datasets import Manifest, match_clips
 from vidrift.datasets.matching import get_relative_path, regroup_manifest
-from vidrift.datasets.overrides import Columns
 from vidrift.errors import VidriftError, format_list
-from vidrift.labels import LabelSource
+from vidrift.heads import BaseHead
+from vidrift.heads.zero_shot import ZeroShotHead
 from vidrift.model_selection.dataset import Dataset, select_labelled_clips
-from vidrift.segmentation.steps import StepLabels, make_step_labels
-from vidrift.segmentation.timeline import Windowing
-from vidrift.segmentation.windows import Windows, make_windows
+from vidrift.model_selection.target_types import get_target_type
+from vidrift.runs.options import TrainOptions
+from vidrift.segmentation.recordings import collect_cached_recordings, resolve_unmarked_ends
+from vidrift.segmentation.steps import StepLabels, get_step_edges
 
 
 @dataclass(frozen=True)
@@ -27,10 +30,20 @@ class FeatureSet:
 
     caches: Sequence[Cache]
     clips: Sequences
+    recordings: Sequences | None = None  # the full recordings, if every step is labelled
 
     @property
     def name(self) -> str:
         return "+".join(cache.path.name for cache in self.caches)
+
+    def scale_inputs(
+        self, head: BaseHead, rows: np.ndarray
+    ) -> tuple[Sequences, JoinScaling | None]:
+        """Return a head's input, with joined caches scaled by statistics of the clips `rows`."""
+        inputs = self.clips if self.recordings is None else self.recordings
+        # Text embeddings are compared with the features as they are.
+        scaling = None if isinstance(head, ZeroShotHead) else fit_join_scaling(self.clips[rows])
+        return apply_join_scaling(inputs, scaling), scaling
 
 
 @dataclass(frozen=True)
@@ -38,48 +51,60 @@ class TrainingData:
     dataset: Dataset
     features: list[FeatureSet]  # alternatives to compare; the first is the data set's
     notes: list[str]
-    windows: Windows | None = None
-    steps: StepLabels | None = None  # for segmentation
+    steps: StepLabels | None = None  # if every step is labelled
 
     @property
     def manifest(self) -> Manifest:
         return self.features[0].caches[0].manifest
 
 
-def load_training_data(
-    caches: Sequence[Cache],
-    labels: LabelSource | None = None,
-    merge_labels: bool = False,
-    group_by: str | None = None,
-    split: str | None = None,
-    windowing: Windowing | None = None,
-    joined: bool = False,
-    partial: bool = False,
-    columns: Columns | None = None,
-    per_step: bool = False,
-) -> TrainingData:
-    """Apply the labels, groups and windows of `train`'s options, then select the clips."""
+def load_training_data(caches: Sequence[Cache], options: TrainOptions) -> TrainingData:
+    """Apply the labels and groups of `options`, then select the clips."""
     notes: list[str] = []
     caches = align_caches(caches)
-    if labels is not None:
-        manifest = read_cache_labels(caches[0], labels, group_by, split, columns)
-        relabelled = [_apply_labels(cache, manifest, merge_labels, partial) for cache in caches]
-        caches, notes = [cache for cache, _ in relabelled], relabelled[0][1]
-    elif columns:
-        raise VidriftError("`columns` requires `labels`.")
-    elif split is not None or merge_labels:
-        raise VidriftError(f"`{'merge_labels' if merge_labels else 'split'}` requires `labels`.")
-    elif group_by is not None:
-        caches = [
-            cache.with_manifest(regroup_manifest(cache.manifest, group_by)) for cache in caches
+    if options.labels is not None:
+        manifest = read_cache_labels(
+            caches[0], options.labels, options.group_by, options.split, options.columns
+        )
+        relabelled = [
+            _apply_labels(cache, manifest, options.merge_labels, options.partial)
+            for cache in caches
         ]
-    windows = make_windows(caches, windowing, partial) if windowing else None
-    steps = make_step_labels(caches, partial) if per_step else None
-    if derived := windows or steps:
-        caches = [cache.with_manifest(derived.manifest) for cache in caches]
-        notes = [derived.description, *derived.notes, *notes]
-    dataset, features, exclusion_notes = select_clips(caches, joined=joined, partial=partial)
-    return TrainingData(dataset, features, notes + exclusion_notes, windows, steps)
+        caches, notes = [cache for cache, _ in relabelled], relabelled[0][1]
+    elif options.group_by is not None:
+        caches = [c.with_manifest(regroup_manifest(c.manifest, options.group_by)) for c in caches]
+    steps = make_step_labels(caches, options) if options.is_per_step else None
+    if steps:
+        caches = [cache.with_manifest(steps.manifest) for cache in caches]
+        notes = [*steps.notes, *notes]
+    dataset, features, exclusion_notes = select_clips(
+        caches, joined=options.join, partial=options.partial, task=options.task
+    )
+    if steps:
+        dataset = replace(dataset, given_classes=steps.classes)
+        features = [_add_recordings(item, steps) for item in features]
+    return TrainingData(dataset, features, notes + exclusion_notes, steps)
+
+
+def make_step_labels(caches: Sequence[Cache], options: TrainOptions) -> StepLabels:
+    """Return the labels of the first cache's recordings, which every cache must contain in full."""
+    rates = {(cache.recipe.sampling.mode, cache.recipe.sampling.amount) for cache in caches}
+    if len(rates) > 1 and not options.join:
+        names = format_list([cache.path.name for cache in caches])
+        raise VidriftError(f"{names} have different step rates. Train on each `cache` separately.")
+    manifest = caches[0].manifest
+    recordings, notes = collect_cached_recordings(caches, options.partial)
+    recordings = resolve_unmarked_ends(recordings, manifest.form, options.unmarked_ends)
+    edges = [get_step_edges(caches[0], recording.full_clip) for recording in recordings]
+    labels = StepLabels(recordings, edges, manifest, clip_seconds=options.window)
+    labels.notes += notes
+    return labels
+
+
+def _add_recordings(features: FeatureSet, steps: StepLabels) -> FeatureSet:
+    manifest = Manifest("full", [recording.clip for recording in steps.recordings])
+    views = [cache.with_manifest(manifest).sequences() for cache in features.caches]
+    return replace(features, recordings=join_sequences(views))
 
 
 def _apply_labels(
@@ -132,7 +157,7 @@ def _get_constant_values(manifest: Manifest, column: str) -> dict[str, Any]:
 
 
 def select_clips(
-    caches: Sequence[Cache], *, joined: bool = False, partial: bool = False
+    caches: Sequence[Cache], *, joined: bool = False, partial: bool = False, task: str | None = None
 ) -> tuple[Dataset, list[FeatureSet], list[str]]:
     """Return the labelled clips that are in every cache, their features, and notes on the rest."""
     first, manifest, notes = caches[0], caches[0].manifest, []
@@ -178,7 +203,10 @@ def select_clips(
     ]
     fingerprints = [first.fingerprints[clip.path] for clip in clips]
     provenance = read_provenance(cache.path for cache in caches)
-    dataset = Dataset(clips, fingerprints, manifest.multi_label, features[0].clips, provenance)
+    target_type = get_target_type(manifest.multi_label, task)
+    dataset = Dataset(
+        clips, fingerprints, target_type, features[0].clips, provenance, manifest.form
+    )
     return dataset, features, notes
 
 

@@ -16,7 +16,7 @@ from vidrift.datasets.overrides import Columns
 from vidrift.errors import VidriftError, check_choice, check_number
 from vidrift.files import PathLike
 from vidrift.hardware import select_device
-from vidrift.heads import Head
+from vidrift.heads import BaseHead, Head
 from vidrift.heads.trained import TrainedHead
 from vidrift.labels import LabelSource
 from vidrift.model_selection.dataset import Dataset
@@ -27,6 +27,7 @@ from vidrift.model_selection.splits import CrossValidationConfig, SplitPlan, mak
 from vidrift.model_selection.targets import FoldResult, encode_targets
 from vidrift.report.study import Study, Trial
 from vidrift.report.table import make_score_notes
+from vidrift.runs.options import TrainOptions
 from vidrift.training.candidates import Candidate, make_candidates
 from vidrift.training.costs import measure_cost
 from vidrift.training.permutation import ORDERS, permute_clips
@@ -62,7 +63,6 @@ class Task:
     data: Dataset
     features: FeatureSet
     plan: SplitPlan
-    label_format: str = "table"
     notes: list[str] = field(default_factory=list)
 
     @classmethod
@@ -85,9 +85,10 @@ class Task:
         Example:
             >>> task = Task.from_cache("features", labels="labels.csv")
         """
-        data = load_training_data([open_cache(cache)], labels, partial=partial, columns=columns)
+        options = TrainOptions(labels=labels, partial=partial, columns=columns)
+        data = load_training_data([open_cache(cache)], options)
         plan = make_plan(data.dataset, protocol or CrossValidationConfig())
-        return cls(data.dataset, data.features[0], plan, data.manifest.form, data.notes)
+        return cls(data.dataset, data.features[0], plan, data.notes)
 
     @classmethod
     def from_sequences(cls, X: Any, y: Any, splits: Sequence[Split], groups: Any = None) -> Self:
@@ -123,7 +124,7 @@ class Task:
         plan = SplitPlan(
             splits, description, relations, units, targets, may_leak=True, is_published=True
         )
-        data = Dataset(rows, fingerprints, targets.multi_label, clips)
+        data = Dataset(rows, fingerprints, targets.type, clips)
         return cls(data, FeatureSet([], clips), plan)
 
 
@@ -169,8 +170,7 @@ def run_study(
     candidates = _make_study_candidates(name, heads or config.heads, settings or {}, seed, device)
     sweep = _make_sweep(task, directory and directory.parent, is_permuted=name == "permutation")
     folds_by_label = sweep.run(candidates, jobs)
-    metric = "map" if task.data.multi_label else "accuracy"
-    scorer = Scorer(task.data, task.plan, task.label_format, metric)
+    scorer = Scorer(task.data, task.plan, task.data.target_type.metric_names[0])
     for label, head, _ in candidates:
         costs = _measure_costs(head, task) if name == "cost" else {}
         line = " ".join(word for word in label.split() if not word.startswith(f"{config.setting}="))
@@ -208,15 +208,15 @@ def _is_valid_split(split: Split, clip_count: int) -> bool:
 def _make_study_candidates(
     name: str, heads: Sequence[str | Head], settings: Mapping[str, Any], seed: int, device: str
 ) -> list[Candidate]:
-    config = STUDIES[name]
-    keys = {key for c in make_candidates(heads, {}, seed, device) for key in c.head.get_params()}
+    config, options = STUDIES[name], TrainOptions(seed=seed, device=device)
+    keys = {key for c in make_candidates(heads, {}, options) for key in c.head.get_params()}
     if config.grid and config.setting not in keys:
         raise VidriftError(
             f'The {name} study varies "{config.setting}", which no selected head has. '
             "Add `head='pic'`."
         )
     grid = {key: values for key, values in config.grid.items() if key in keys}
-    candidates = make_candidates(heads, {**grid, **settings}, seed, device)
+    candidates = make_candidates(heads, {**grid, **settings}, options)
     for head in (candidate.head for candidate in candidates if name == "concepts"):
         if "keys" in (params := head.get_params()) and params.get("values") == "auto":
             head.set_params(values=params["keys"])
@@ -235,7 +235,7 @@ def _make_sweep(task: Task, checkpoint_directory: Path | None, is_permuted: bool
 
 
 def _group_by_value(
-    head: Head, config: StudyConfig, folds: list[FoldResult]
+    head: BaseHead, config: StudyConfig, folds: list[FoldResult]
 ) -> Mapping[str | None, list[FoldResult]]:
     """Return the folds by the value of the varied setting, or by the order of the steps."""
     if config.grid:
@@ -247,13 +247,13 @@ def _group_by_value(
     }
 
 
-def _measure_costs(head: Head, task: Task) -> dict[str, float]:
+def _measure_costs(head: BaseHead, task: Task) -> dict[str, float]:
     """Measure on the clip of median length. A network's cost does not depend on its weights."""
     clips, rows = task.features.clips, task.plan.splits[0][0]
     network: torch.nn.Module = (
         head.build_network(clips.step_shape, len(task.data.classes))
         if isinstance(head, TrainedHead)
-        else clone(head).fit_targets(clips[rows], task.plan.targets.take(rows)).module()
+        else clone(head).fit_rows(clips, task.plan.targets, rows).module()
     )
     cost = measure_cost(network, torch.tensor(clips[np.argsort(clips.lengths)[len(clips) // 2]]))
     return {

@@ -18,8 +18,8 @@ from vidrift.cache import Sequences
 from vidrift.cache.hashing import hash_bytes
 from vidrift.dask_client import connect_to_scheduler
 from vidrift.files import PathLike, to_json_value, write_atomically
-from vidrift.heads import Head, get_head_name
-from vidrift.heads.registry import BUILTIN_HEADS
+from vidrift.heads import BaseHead, get_head_name
+from vidrift.heads.registry import BUILTIN_HEADS, BUILTIN_STEP_HEADS
 from vidrift.model_selection.dataset import Dataset
 from vidrift.model_selection.folds import Split
 from vidrift.model_selection.targets import FoldResult, Targets
@@ -30,12 +30,12 @@ from vidrift.training.selection import FeatureSet
 
 logger = logging.getLogger(__name__)
 
-FOLD_KEYS = ("logits", "loss_by_epoch", "test_accuracy_by_epoch")  # of a FoldResult's checkpoint
+FOLD_KEYS = ("logits", "loss_by_epoch", "test_accuracy_by_epoch", "decoded")  # of a checkpoint
 
 
 class SweepJob(NamedTuple):
     label: str
-    head: Head
+    head: BaseHead
     clips: Sequences
     splits: Sequence[Split]
     checkpoint: Path | None
@@ -77,7 +77,7 @@ class Sweep:
             for index, folds in Parallel(process_count, return_as="generator_unordered")(calls):
                 results[index] = folds
                 if path := jobs[index].checkpoint:
-                    arrays = (dict(zip(FOLD_KEYS, fold, strict=True)) for fold in folds)
+                    arrays = ({key: getattr(fold, key) for key in FOLD_KEYS} for fold in folds)
                     write_atomically(path, save(flatten_arrays(arrays)))
                 if on_fold is None:
                     advance(len(folds))
@@ -92,31 +92,26 @@ class Sweep:
         clips = [
             (f, c.interval, c.crop) for f, c in zip(data.fingerprints, data.clips, strict=True)
         ]
-        arrays = (
-            targets.matrix,
-            targets.groups,
-            *(rows for split in self.splits for rows in split),
-        )
+        arrays = (*targets.list_arrays(), *(rows for split in self.splits for rows in split))
         digests = [hash_bytes(array.tobytes()) for array in arrays]
-        return _hash_json([__version__, clips, targets.multi_label, digests])
+        return _hash_json([__version__, clips, targets.type.name, digests])
 
     def _iter_jobs(self, candidate: Candidate) -> Iterator[SweepJob]:
         """Yield a job per split, or one for a head that reuses computation across splits."""
-        label, head, features = (
-            candidate.label,
-            candidate.head,
-            self.features[candidate.feature_index],
-        )
-        is_batched = head.shares_work_across_folds(features.clips)
+        head, features = candidate.head, self.features[candidate.feature_index]
+        # Joined caches are scaled for each split, so their splits share nothing.
+        is_batched = len(features.caches) < 2 and head.shares_work_across_folds(features.clips)
         caches = [(str(cache.path.resolve()), cache.recipe.digest) for cache in features.caches]
-        digest = _hash_json([name := get_head_name(head), head.get_params(), caches])
+        name = get_head_name(head.unwrap())
+        digest = _hash_json([name, head.get_params(), caches])
         for index, splits in enumerate([self.splits] if is_batched else [[s] for s in self.splits]):
             path = None
             # A custom head's code may be edited between two calls, which no digest here covers.
-            if self.checkpoint_directory is not None and name in BUILTIN_HEADS:
+            if self.checkpoint_directory is not None and name in BUILTIN_HEADS | BUILTIN_STEP_HEADS:
                 directory = Path(self.checkpoint_directory, ".unfinished", self._data_digest)
                 path = directory / f"{digest}-{index}.safetensors"
-            yield SweepJob(label, head, features.clips, splits, path)
+            inputs, _ = features.scale_inputs(head, splits[0][0])
+            yield SweepJob(candidate.label, head, inputs, splits, path)
 
 
 def delete_checkpoints(paths: Sequence[Path]) -> None:
@@ -144,4 +139,4 @@ def _hash_json(document: object) -> str:
 
 def _load_checkpoint(path: Path | None) -> list[FoldResult]:
     folds = unflatten_arrays(load_file(path)) if path and path.exists() else {}
-    return [FoldResult._make(map(folds[index].get, FOLD_KEYS)) for index in sorted(folds)]
+    return [FoldResult(**folds[index]) for index in sorted(folds)]

@@ -2,40 +2,34 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import joblib
+import numpy as np
 
 from vidrift.cache import Cache, open_cache
-from vidrift.cache.source import resolve_paths
-from vidrift.datasets.overrides import Columns
-from vidrift.errors import VidriftError, check_choice, check_number
+from vidrift.datasets import BACKGROUND
+from vidrift.errors import VidriftError
 from vidrift.files import PathLike, to_json_value
 from vidrift.hardware import select_device
+from vidrift.heads import BaseHead, get_head_name
 from vidrift.heads.cdn import get_cdn_sampling_warning
-from vidrift.labels import LabelSource
-from vidrift.model_selection.calibration import Calibration
-from vidrift.model_selection.results import SEGMENTATION_METRICS, Evaluation
-from vidrift.model_selection.scoring import Scorer, resolve_metric
+from vidrift.model_selection.results import Evaluation
+from vidrift.model_selection.scoring import Scorer
 from vidrift.model_selection.splits import CrossValidationConfig, SplitPlan, make_plan
-from vidrift.runs.run import SEGMENTATION, TASKS
-from vidrift.segmentation.timeline import Windowing
-from vidrift.segmentation.windows import WindowScorer
-from vidrift.training.candidates import (
-    Candidate,
-    HeadLike,
-    get_candidate_name,
-    make_candidates,
-    serialize_head,
-)
+from vidrift.model_selection.target_types import CLASSES, REGRESSION, Calibration
+from vidrift.model_selection.targets import check_categorical
+from vidrift.runs.options import TrainOptions
+from vidrift.segmentation.step_targets import StepTargets
+from vidrift.training.candidates import Candidate, HeadLike, describe_head, make_candidates
 from vidrift.training.selection import TrainingData, load_training_data
 from vidrift.training.sweep import Sweep
 from vidrift.training.zero_shot import add_zero_shot
 
 DEFAULT_HEADS = ("auto", "mean", "esn-ridge", "esn-softmax", "pic")
-DEFAULT_SEGMENTATION_METRIC = "f1@50"
+DEFAULT_REGRESSION_HEADS = ("auto", "mean", "esn-ridge", "pic")
 
 CacheLike = PathLike | Cache
 
@@ -52,7 +46,7 @@ class CrossValidationResult:
         calibrations: Each head's calibration, fitted on its held-out logits.
         options: The arguments that repeat this cross-validation, as JSON values.
         checkpoints: The checkpoint files, if any.
-        fitted_heads: For segmentation on a fixed split, the heads that were tested, by label.
+        fitted_heads: The step heads that were tested on a fixed split, by label.
 
     Example:
         >>> {result.head: result.mean for result in cross_validate("features").evaluation.results}
@@ -65,7 +59,7 @@ class CrossValidationResult:
     calibrations: dict[str, Calibration]
     options: dict[str, Any]
     checkpoints: list[Path]
-    fitted_heads: dict[str, Any] = field(default_factory=dict)
+    fitted_heads: dict[str, BaseHead]
 
 
 def cross_validate(
@@ -73,25 +67,8 @@ def cross_validate(
     head: HeadLike | Sequence[HeadLike] | None = None,
     settings: Mapping[str, Any] | None = None,
     *,
-    task: str = "classification",
-    labels: LabelSource | None = None,
-    columns: Columns | None = None,
-    merge_labels: bool = False,
-    group_by: str | None = None,
-    split: str | None = None,
-    protocol: str = "auto",
-    folds: int = 5,
-    repeats: int | None = None,
-    metric: str | None = None,
-    window: float | None = None,
-    hop: float | None = None,
-    join: bool = False,
-    partial: bool = False,
-    seed: int = 0,
-    device: str = "auto",
-    jobs: int | None = None,
-    scheduler: str | None = None,
     checkpoint_directory: PathLike | None = None,
+    **keywords: Any,
 ) -> CrossValidationResult:
     """Score heads on the same splits of a cache. By default no run is written.
 
@@ -110,79 +87,104 @@ def cross_validate(
         >>> validation = vidrift.training.cross_validate("features", ["mean", "motion"])
         >>> validation.evaluation.best.head, validation.evaluation.best.mean
     """
-    config = CrossValidationConfig(protocol, folds, repeats, seed)
-    check_choice("`task`", task, TASKS)
-    if per_step := task == SEGMENTATION:
-        _check_segmentation_options(
-            protocol, window=window, hop=hop, repeats=repeats, scheduler=scheduler, jobs=jobs
-        )
-        metric = resolve_metric(metric, DEFAULT_SEGMENTATION_METRIC, SEGMENTATION_METRICS)
-    windowing = Windowing.from_options(window, hop)
-    select_device(device)
-    if head is None:
-        head = "reservoir" if per_step else "cdn" if protocol == "cdn" else DEFAULT_HEADS
-    heads = list(head) if isinstance(head, list | tuple) else [head]
-    candidates = make_candidates(heads, settings or {}, seed, device, per_step)
+    options = TrainOptions(**keywords)
+    config = CrossValidationConfig(options.protocol, options.folds, options.repeats, options.seed)
+    select_device(options.device)
+    heads = _list_heads(head, options)
+    candidates = make_candidates(heads, settings or {}, options)
     is_sweep = len(candidates) > len(heads)
-    if jobs is None:
-        jobs = max(min(joblib.cpu_count() // 2, len(candidates)), 1) if is_sweep else 1
-    check_number("`jobs`", jobs, 1, 100_000, integer=True)
-
     paths = [cache] if isinstance(cache, str | os.PathLike | Cache) else cache
     caches = list({opened.path: opened for opened in map(open_cache, paths)}.values())
-    data = load_training_data(
-        caches, labels, merge_labels, group_by, split, windowing, join, partial, columns, per_step
-    )
-    dataset, windows = data.dataset, data.windows
-    plan = make_plan(dataset, config, windowed=windows is not None)
+    data = load_training_data(caches, options)
+    label_notes = _check_labels(data, options)
+    for candidate in candidates:
+        candidate.head.unwrap().check_target_type(data.dataset.target_type)
+    plan = _make_plan(data, config, options)
+
     candidates = _expand_over_features(candidates, data)
-    calibrations: dict[str, Calibration] = {}
-    checkpoints, fitted = list[Path](), dict[str, Any]()
-    if data.steps:
-        from vidrift.training.segmentation import StepTrainer
+    candidates, baselines, baseline_notes = add_zero_shot(candidates, data)
+    scorer = Scorer(data.dataset, plan, options.metric, baselines)
+    # A step head calibrates itself, so validation splits only serve to choose among several.
+    needs_validation = len(candidates) > 1 or not candidates[0].head.is_per_step
+    splits = plan.splits + ((plan.validation_splits or []) if needs_validation else [])
+    sweep = Sweep(data.dataset, data.features, plan.targets, splits, checkpoint_directory)
+    process_count = options.jobs or (_count_sweep_processes(candidates) if is_sweep else 1)
+    folds_by_head = sweep.run(candidates, process_count, options.scheduler)
+    evaluation, calibrations = scorer.score_heads(folds_by_head)
 
-        evaluation, fitted = StepTrainer(data, data.steps, plan).evaluate(candidates, str(metric))
-    else:
-        timelines = WindowScorer(windows, dataset.clips, dataset.classes) if windows else None
-        candidates, baselines, baseline_notes = add_zero_shot(candidates, data)
-        scorer = Scorer(dataset, plan, data.manifest.form, metric, timelines, baselines)
-        splits = plan.splits + (plan.validation_splits or [])
-        sweep = Sweep(dataset, data.features, plan.targets, splits, checkpoint_directory)
-        evaluation, calibrations = scorer.score_heads(sweep.run(candidates, jobs, scheduler))
-        checkpoints = sweep.checkpoints
-        evaluation.notes += baseline_notes
-
-    notes = _annotate_results(evaluation, candidates, data, protocol == "cdn")
+    notes = _annotate_results(evaluation, candidates, data, options.protocol == "cdn")
     if is_sweep:
         notes.append("A sweep's best score is optimistic: it was selected on these test clips.")
-    evaluation.notes = [*data.notes, *evaluation.notes, *notes]
-    options = {
-        "cache": [opened.path for opened in caches], "head": list(map(serialize_head, heads)),
-        "settings": dict(settings or {}), "labels": labels and resolve_paths(labels),
-        "group_by": group_by, "split": split, "protocol": protocol, "folds": folds,
-        "repeats": repeats, "join": join, "partial": partial, "seed": seed, "metric": metric,
-        "merge_labels": merge_labels, **({"columns": columns} if columns else {}),
-        **({"task": task} if per_step else {}),
-        **({"window": windowing.window, "hop": windowing.hop} if windowing else {}),
-    }  # fmt: skip
+    evaluation.notes = [*label_notes, *data.notes, *evaluation.notes, *baseline_notes, *notes]
+    arguments = {
+        "cache": [opened.path for opened in caches],
+        "head": list(map(describe_head, heads)),
+        "settings": dict(settings or {}),
+        **options.to_json(),
+    }
+    fitted_heads = {
+        label: folds[0].fitted_head
+        for label, folds in folds_by_head.items()
+        if plan.is_fixed and isinstance(folds[0].fitted_head, BaseHead)
+    }
     return CrossValidationResult(
         evaluation,
         data,
         plan,
         candidates,
         calibrations,
-        to_json_value(options),
-        checkpoints,
-        fitted,
+        to_json_value(arguments),
+        sweep.checkpoints,
+        fitted_heads,
     )
 
 
-def _check_segmentation_options(protocol: str, **clip_options: Any) -> None:
-    names = [f"`{name}`" for name, value in clip_options.items() if value is not None]
-    if protocol in ("random", "cdn"):
-        names.append(f"`protocol={protocol!r}`")
-    if names:
-        raise VidriftError(f"{names[0]} does not apply to `task='segmentation'`. Omit one of them.")
+def _list_heads(
+    head: HeadLike | Sequence[HeadLike] | None, options: TrainOptions
+) -> list[HeadLike]:
+    if head is not None:
+        return [head] if isinstance(head, str) or not isinstance(head, Sequence) else list(head)
+    if options.is_per_step and not options.window:
+        return ["reservoir"]
+    if options.task == REGRESSION:
+        return list(DEFAULT_REGRESSION_HEADS)
+    return ["cdn"] if options.protocol == "cdn" else list(DEFAULT_HEADS)
+
+
+def _check_labels(data: TrainingData, options: TrainOptions) -> list[str]:
+    """Offer regression for classes that are numbers, unless the task was chosen."""
+    dataset = data.dataset
+    if dataset.target_type != CLASSES or options.is_per_step:
+        return []
+    note = check_categorical(dataset.classes, dataset.matrix.sum(0))
+    return [note] if note and options.task is None else []
+
+
+def _make_plan(
+    data: TrainingData, config: CrossValidationConfig, options: TrainOptions
+) -> SplitPlan:
+    plan = make_plan(data.dataset, config)
+    if data.steps is None:
+        return plan
+    has_event = data.dataset.matrix[:, np.array(data.dataset.classes) != BACKGROUND].any(1)
+    if not all(has_event[train].any() for train, _ in plan.splits):
+        raise VidriftError(
+            "All events are in one group, recording or block of time, so none is left to train "
+            "on when that one is tested. Label events at other times or in other recordings."
+        )
+    validation = plan.validation_splits and [
+        s for s in plan.validation_splits if has_event[s[0]].any()
+    ]
+    metric = "f1_per_second" if options.window else "f1@50"
+    targets = StepTargets.from_clips(plan.targets, data.steps, metric)
+    return replace(plan, targets=targets, validation_splits=validation)
+
+
+def _count_sweep_processes(candidates: Sequence[Candidate]) -> int:
+    """Each process would start its own CUDA context, so a sweep on a GPU uses one."""
+    if any(select_device(item.head.unwrap().device).type == "cuda" for item in candidates):
+        return 1
+    return max(min(joblib.cpu_count() // 2, len(candidates)), 1)
 
 
 def _expand_over_features(candidates: list[Candidate], data: TrainingData) -> list[Candidate]:
@@ -203,12 +205,12 @@ def _annotate_results(
 ) -> list[str]:
     """Set each result's head name, settings and cache, and return the heads' warnings."""
     notes = []
-    for result, (_, head, feature_index) in zip(evaluation.results, candidates, strict=True):
-        features = data.features[feature_index]
-        result.name, result.cache = get_candidate_name(head), features.name
+    for result, candidate in zip(evaluation.results, candidates, strict=True):
+        head, features = candidate.head.unwrap(), data.features[candidate.feature_index]
+        result.name, result.cache = get_head_name(head), features.name
         result.settings = to_json_value(head.get_params(deep=False))
         sampling = features.caches[0].recipe.sampling
-        notes.append(None if data.steps else head.get_sampling_warning(sampling))
+        notes.append(head.get_sampling_warning(sampling))
         notes.append(get_cdn_sampling_warning(sampling) if is_cdn else None)
         if is_cdn and result.test_accuracy_by_epoch is not None:
             result.best_mean_test_accuracy = float(result.test_accuracy_by_epoch.max())

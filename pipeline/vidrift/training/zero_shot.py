@@ -20,9 +20,12 @@ def add_zero_shot(
     Each feature set whose backbone has a text encoder gets one. If `candidates` ask for one and
     there is none, that is an error.
     """
-    trained = [candidate for candidate in candidates if type(candidate.head) is not ZeroShotHead]
+    trained = [
+        candidate for candidate in candidates if type(candidate.head.unwrap()) is not ZeroShotHead
+    ]
     baselines, notes = [], []
-    for index, features in enumerate(data.features if data.windows is None else ()):
+    is_supported = data.steps is None and data.dataset.target_type in ZeroShotHead.target_types
+    for index, features in enumerate(data.features if is_supported else ()):
         cache = features.caches[-1]  # whose channels come last, if several are joined
         if (stored := read_class_embeddings(cache.directory)) is None:
             continue

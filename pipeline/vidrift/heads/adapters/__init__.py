@@ -9,33 +9,30 @@ from torch import nn
 from vidrift.errors import VidriftError
 from vidrift.heads.adapters.estimator import EstimatorHead
 from vidrift.heads.adapters.module import ModuleHead
-from vidrift.heads.base import Head
-from vidrift.heads.summary import SummaryHead
-from vidrift.heads.trained import TrainedHead
+from vidrift.heads.contract import BaseHead
 
 __all__ = ["EstimatorHead", "ModuleHead", "resolve_head_class"]
 
-REQUIRED_METHODS = {
-    Head: ("_fit", "_logits", "_state", "_restore"),
-    SummaryHead: ("make_summary",),
-    TrainedHead: ("_layers",),
-}
 
-
-def resolve_head_class(cls: Any) -> type[Head]:
-    """Return the `Head` subclass that implements `cls`, or raise VidriftError if none can."""
+def resolve_head_class(cls: Any) -> type[BaseHead]:
+    """Return the `BaseHead` subclass that implements `cls`, or raise VidriftError if none can."""
     if not inspect.isclass(cls):
         raise VidriftError(f"A head must be a class, not an instance of {type(cls).__name__}.")
-    if not issubclass(cls, Head):
+    if not issubclass(cls, BaseHead):
         return _make_adapter_class(cls)  # type: ignore[arg-type]
-    for base, names in REQUIRED_METHODS.items():
-        if missing := [name for name in names if getattr(cls, name, None) is vars(base)[name]]:
-            raise VidriftError(f"The head {cls.__name__} must implement {', '.join(missing)}.")
+    missing = [
+        name
+        for base in cls.__mro__
+        for name in vars(base).get("required_methods", ())
+        if getattr(cls, name) is vars(base)[name]
+    ]
+    if missing:
+        raise VidriftError(f"The head {cls.__name__} must implement {', '.join(missing)}.")
     return cls
 
 
 @cache
-def _make_adapter_class(cls: type) -> type[Head]:
+def _make_adapter_class(cls: type) -> type[BaseHead]:
     adapter_class: Any
     if issubclass(cls, nn.Module):
         adapter_class = ModuleHead.make_subclass(cls)
@@ -51,5 +48,5 @@ def _make_adapter_class(cls: type) -> type[Head]:
     return adapter_class
 
 
-def _create_adapter(cls: type) -> Head:
+def _create_adapter(cls: type) -> BaseHead:
     return resolve_head_class(cls)()

@@ -14,15 +14,15 @@ from vidrift.errors import VidriftError
 from vidrift.heads.adapters.settings import list_parameters, make_adapter_class
 from vidrift.heads.base import Head
 from vidrift.heads.storage import State, encode_json
+from vidrift.model_selection.target_types import CLASSES, NUMBERS
 from vidrift.model_selection.targets import Targets
-from vidrift.nn.classifier import to_logits
 
 
 class EstimatorHead(Head):
     """The head that `register_head` makes of a scikit-learn-style classifier class.
 
     Its `fit(X, y)` receives a list of float32 (steps, channels[, h, w]) arrays and class indices,
-    or a 0/1 matrix for multi-label data, and `groups` if it has that parameter. Scores come from
+    numbers or a 0/1 matrix of labels, and `groups` if it has that parameter. Scores come from
     `predict_proba`, `decision_function` or `predict`, in that order of preference. A
     `random_state` of None is replaced by the head's `seed`.
 
@@ -56,28 +56,29 @@ class EstimatorHead(Head):
         return self.adapted_class(**settings)
 
     def _fit(self, clips: Sequences, targets: Targets) -> None:
-        labels = targets.matrix.astype(int) if targets.multi_label else targets.matrix.argmax(1)
+        y, self.columns_ = targets.type.decode(targets.matrix, self.classes_), self.classes_
+        if targets.type == CLASSES:  # a class that a split lacks has no column in the scores
+            self.columns_, y = np.unique(y, return_inverse=True)
         self.estimator_ = self._make_estimator()
-        # A training split may lack a class, which then has no column in the estimator's scores.
-        self.columns_ = self.classes_ if targets.multi_label else np.unique(labels)
         groups = {"groups": targets.groups} if has_fit_parameter(self.estimator_, "groups") else {}
-        y = labels if targets.multi_label else self.columns_.searchsorted(labels)
         self.estimator_.fit(list(clips), y, **groups)
         self._state()  # an estimator that cannot be saved fails on the first fold, not the last
 
     def _logits(self, clips: Sequences) -> np.ndarray:
         arrays, estimator, column_count = list(clips), self.estimator_, len(self.columns_)
-        if hasattr(estimator, "predict_proba"):
+        if self.target_type_ == NUMBERS:
+            scores = np.reshape(estimator.predict(arrays), (-1, 1))
+        elif hasattr(estimator, "predict_proba"):
             scores = estimator.predict_proba(arrays)
             if isinstance(scores, list) and np.ndim(scores[0]) == 2:  # one array per label
                 scores = np.stack([label_scores[:, -1] for label_scores in scores], 1)
-            scores = to_logits(torch.tensor(np.asarray(scores)), self.multi_label_).numpy()
+            scores = self.target_type_.invert_activation(torch.tensor(np.asarray(scores))).numpy()
         elif hasattr(estimator, "decision_function"):
             scores = np.asarray(estimator.decision_function(arrays))
             scores = np.stack([-scores, scores], 1) / 2 if scores.ndim == 1 else scores
         else:
             labels = np.asarray(estimator.predict(arrays))
-            scores = 2.0 * (labels if self.multi_label_ else np.eye(column_count)[labels]) - 1
+            scores = 2.0 * (labels if labels.ndim == 2 else np.eye(column_count)[labels]) - 1
         if scores.shape != (len(clips), column_count):
             raise VidriftError(
                 f"{type(estimator).__name__} must return scores of shape (clips, classes) = "

@@ -1,7 +1,6 @@
 """A user's `torch.nn.Module` as a head, trained by the loop of the built-in neural heads."""
 
 import inspect
-import re
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,18 +19,13 @@ from vidrift.nn.padding import fill_padding, make_length_mask, resolve_lengths, 
 from vidrift.nn.summaries import mean_over_cells
 
 FIXED_STEP_COUNT = 32  # the default of `steps` for a module that cannot ignore padding
-# The constructor parameters that receive each value. Earlier patterns take precedence.
-CONSTRUCTOR_PATTERNS = {
-    "step_shape": ["step_shape"],
-    "channels": [
-        r"(n_?|num_)?(in|inputs?)(_?(channels|chans|ch|features|feats|dims?|size))?|(c|d|dim)_in",
-        r"(n_?|num_)?(channels?|feats?|features?)(_?(count|dims?|size))?",
-        r"dim|d_model|embed(ding)?_(dim|size)",
-    ],
-    "classes": [
-        r"(n_?|nb_|num_?)?(class(es)?|cls|labels?|categories|actions)(_count|_num)?",
-        r"(n_?|num_)?(out|outputs?)(_?(features|dims?|size))?|(c|d|dim)_out",
-    ],
+# The constructor parameters that receive each value.
+CONSTRUCTOR_ROLES = {
+    "step_shape": "step_shape",
+    **dict.fromkeys(
+        ("channels", "in_channels", "in_features", "input_dim", "input_size"), "channels"
+    ),
+    **dict.fromkeys(("classes", "num_classes", "n_classes", "out_features"), "classes"),
 }
 
 
@@ -39,9 +33,9 @@ CONSTRUCTOR_PATTERNS = {
 class ModuleHead(TrainedHead):
     """The head that `register_head` makes of a `torch.nn.Module` subclass.
 
-    The constructor receives the channel count and the class count. They are matched by name
-    (`in_features`, `input_dim`, `num_classes` and the like), or else to its two parameters
-    without defaults. Its other parameters become settings, as do those of `TrainedHead`.
+    The constructor receives the channel count and the class count. They are matched to the names
+    in CONSTRUCTOR_ROLES, or else to its two parameters without defaults. Its other parameters
+    become settings, as do those of `TrainedHead`.
 
     `forward` receives standardized float features of shape (batch, time, channels), padded with
     zeros. A spatial grid is averaged, unless the constructor has a `step_shape` parameter. It
@@ -139,22 +133,12 @@ class _ModuleAdapter(nn.Module):
 def _match_constructor_parameters(
     module_class: type[nn.Module], parameters: list[inspect.Parameter]
 ) -> dict[str, str]:
-    """Return the role, a key of CONSTRUCTOR_PATTERNS, of each parameter that vidrift supplies."""
+    """Return the role, a value of CONSTRUCTOR_ROLES, of each parameter that vidrift supplies."""
     required = [parameter.name for parameter in parameters if is_required(parameter)]
-    optional = [
-        item.name for item in parameters if item.default is None or type(item.default) is int
-    ]
     roles: dict[str, str] = {}
-    for role, patterns in CONSTRUCTOR_PATTERNS.items():
-        matches = [
-            name
-            for names in (required, optional)
-            for pattern in patterns
-            for name in names
-            if re.fullmatch(pattern, name.lower())
-        ]
-        if matches and not (role == "channels" and roles and matches[0] not in required):
-            roles[matches[0]] = role
+    for name in [*required, *(parameter.name for parameter in parameters)]:
+        if name in CONSTRUCTOR_ROLES and CONSTRUCTOR_ROLES[name] not in roles.values():
+            roles[name] = CONSTRUCTOR_ROLES[name]
     has_input = {"channels", "step_shape"} & set(roles.values())
     missing = [] if has_input else ["channels"]
     missing += [] if "classes" in roles.values() else ["classes"]

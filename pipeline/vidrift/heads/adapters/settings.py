@@ -6,11 +6,12 @@ from dataclasses import field, make_dataclass
 from typing import Any
 
 from vidrift.errors import VidriftError
-from vidrift.heads.base import Head, is_json_setting
+from vidrift.heads.base import Head
 from vidrift.heads.constraints import Constraints
+from vidrift.heads.contract import is_json_setting
 
-# These keep their defaults: vidrift selects the device, and `name` identifies the head in a run.
-RESERVED_NAMES = ("device", "name")
+# These keep their defaults: vidrift sets the device and the task, and `name` identifies the head.
+RESERVED_NAMES = ("device", "name", "task")
 
 
 def list_parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:

@@ -57,12 +57,22 @@ def fit_kernel_ridge(
 def solve_normal_equations(rows: np.ndarray, y: np.ndarray, penalty: float) -> np.ndarray:
     """Return (outputs, features) ridge weights, from the smaller of the two Gram matrices."""
     is_primal = len(rows) > rows.shape[1]
-    tall, gram = rows if is_primal else rows.T, np.diag(np.full(min(rows.shape), penalty))
+    tall = rows if is_primal else rows.T
+    gram = np.zeros((tall.shape[1], tall.shape[1]))
     for chunk in np.array_split(tall, len(tall) // GRAM_CHUNK_ROWS + 1):
         gram += chunk.T @ chunk
-    factorization = scipy.linalg.lu_factor(gram.T, overwrite_a=True, check_finite=False)
-    solution = scipy.linalg.lu_solve(factorization, rows.T @ y if is_primal else y)
+    solution = solve_ridge(gram, rows.T @ y if is_primal else y, penalty)
     return solution.T if is_primal else solution.T.astype("f") @ rows
+
+
+def solve_ridge(gram: np.ndarray, products: np.ndarray, penalty: float | np.ndarray) -> np.ndarray:
+    """Return (gram + diag(penalty))⁻¹ · products, in the precision of `gram`, which is overwritten.
+
+    LU, unlike Cholesky, tolerates a penalty below the rounding error of `gram`.
+    """
+    gram[np.diag_indices_from(gram)] += penalty
+    factorization = scipy.linalg.lu_factor(gram.T, overwrite_a=True, check_finite=False)
+    return scipy.linalg.lu_solve(factorization, products, check_finite=False)
 
 
 class _KernelSystem:

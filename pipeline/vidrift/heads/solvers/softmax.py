@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 from torch.optim.adam import adam
 
 from vidrift.hardware import linear, select_device
 from vidrift.model_selection.folds import Split
+from vidrift.model_selection.target_types import TargetType
 from vidrift.model_selection.targets import Targets
 
 # The functional form, because torch.optim.Adam imports the compiler, which takes seconds.
@@ -63,7 +63,7 @@ class SoftmaxSolver:
                 weight = weight * inverse_std
                 bias = bias - weight @ mean.mT
             logits = linear(weight.flatten(0, 1), inputs).view(count, class_count, -1).add_(bias)
-            y_pred, losses, is_correct = _evaluate_logits(logits, y_true, targets.multi_label)
+            y_pred, losses, is_correct = _evaluate_logits(logits, y_true, targets.type)
             curves[0, :, epoch] = (losses * train_weights).sum(1)
             curves[1, :, epoch] = (is_correct * test_weights).sum(1)
             if epoch == self.epochs:
@@ -87,11 +87,8 @@ def _fit_standardization(inputs: Tensor, splits: Sequence[Split]) -> tuple[Tenso
     return mean, 1 / (std + floor)
 
 
-def _evaluate_logits(logits: Tensor, y_true: Tensor, multi_label: bool) -> tuple[Tensor, ...]:
+def _evaluate_logits(logits: Tensor, y_true: Tensor, target_type: TargetType) -> tuple[Tensor, ...]:
     """(splits, classes, clips) logits -> probabilities, and each clip's loss and correctness."""
-    if multi_label:
-        losses = (F.softplus(logits) - logits * y_true).sum(1)
-        return logits.sigmoid(), losses, torch.zeros_like(losses)
-    probabilities = logits.softmax(1)
-    likelihoods = (probabilities * y_true).sum(1)
-    return probabilities, -likelihoods.clamp_min(1e-30).log(), likelihoods >= probabilities.amax(1)
+    probabilities = target_type.activate_tensor(logits, 1)
+    is_correct = (probabilities * y_true).sum(1) >= probabilities.amax(1)
+    return probabilities, target_type.compute_losses(logits, y_true, axis=1), is_correct

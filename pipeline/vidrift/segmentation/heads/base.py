@@ -1,70 +1,33 @@
-"""What all per-step heads share: time scales, encoding, calibration and decoding."""
+"""The base class of the heads that label every step of a recording."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import astuple, dataclass
-from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
-import torch
-from sklearn.base import BaseEstimator
-from torch import Tensor
+from sklearn.base import clone
 
+from vidrift.cache import Sequences
 from vidrift.datasets import BACKGROUND
 from vidrift.errors import VidriftError, check_number
-from vidrift.files import to_json_value
-from vidrift.heads import storage
-from vidrift.nn.seeding import set_temporary_seed
-from vidrift.nn.step_encoder import StepEncoder
-from vidrift.segmentation.decoding import SemiMarkovDecoder, to_states
-from vidrift.segmentation.heads.training_set import (
-    Chunk,
-    StepArray,
-    StepSplit,
-    TrainingSet,
-    fit_encoder,
-    iter_chunks,
-    make_inner_splits,
+from vidrift.heads import BaseHead
+from vidrift.model_selection.folds import Split
+from vidrift.model_selection.target_types import (
+    CLASSES,
+    LABEL_SETS,
+    Calibration,
+    TargetType,
+    get_target_type,
 )
-from vidrift.segmentation.heads.validation import (
-    HeldOutLogits,
-    fit_step_calibration,
-    select_decoder_weights,
-)
-from vidrift.segmentation.metrics import find_events
-from vidrift.segmentation.script import Script, resample_rows
+from vidrift.model_selection.targets import FoldResult, Targets
+from vidrift.segmentation.sections import SectionLabels, StepArray, StepSplit, make_inner_splits
+from vidrift.segmentation.step_targets import as_step_targets
 from vidrift.segmentation.timeline import Interval, make_intervals
 
-# Pooling leaves at least this many steps in the median event, and in that of the shortest class.
-MIN_MEDIAN_STEPS, MIN_SHORTEST_STEPS = 12, 4
-MAX_POOL = 1000
-DECODER_KEYS = ("durations", "tail_slopes", "transitions", "offsets", "uncertainties")
-CALIBRATION_KEYS = ("calibration", "causal_calibration")
+MAX_STREAM_STEPS = 256
 
-
-@dataclass(frozen=True)
-class TimeScales:
-    """Median durations of the training events, in steps of the features."""
-
-    median: float  # of all events
-    shortest: float  # of the class with the shortest events
-    longest: float
-
-    @classmethod
-    def from_labels(cls, labels: Sequence[np.ndarray], is_event: np.ndarray) -> Self:
-        events = np.concatenate([find_events(values[:, is_event]) for values in labels])
-        if not len(events):
-            raise VidriftError(f'No step has a label other than "{BACKGROUND}". Label some events.')
-        lengths, classes = events[:, 1] - events[:, 0], events[:, 2]
-        medians = [float(np.median(lengths[classes == index])) for index in np.unique(classes)]
-        return cls(float(np.median(lengths)), min(medians), max(medians))
-
-    @property
-    def pool(self) -> int:
-        """The number of steps that are averaged into one."""
-        limit = min(self.median / MIN_MEDIAN_STEPS, self.shortest / MIN_SHORTEST_STEPS, MAX_POOL)
-        return max(int(limit), 1)
+RecordingSpan = tuple[StepArray, int, int]  # a recording, and the start and stop of some steps
 
 
 class StepPrediction(NamedTuple):
@@ -93,28 +56,23 @@ class StepPrediction(NamedTuple):
         return make_intervals(bins, self.probabilities, self.labels, self.classes, mask)
 
 
-class StepHead(BaseEstimator, ABC):
-    """A network that gives logits for every step, with its calibration and its decoder."""
+def make_fold_result(predictions: Sequence[StepPrediction]) -> FoldResult:
+    probabilities = np.concatenate([item.probabilities for item in predictions], dtype=np.float32)
+    decoded = np.concatenate([item.labels for item in predictions])
+    return FoldResult(np.log(probabilities.clip(1e-30)), decoded=decoded)
 
-    name: ClassVar[str]
-    seed: int
-    centers_recordings_ = False  # whether each recording's mean is subtracted from its steps
-    is_scripted_ = False  # whether each recording is one run of a fixed procedure
-    script_: Script | None = None
 
-    @abstractmethod
-    def build_network(self) -> Any:
-        """Return an unfitted module, called as `network(steps, lengths, positions)`.
+@dataclass(eq=False, repr=False, kw_only=True)
+class StepHead(BaseHead):
+    """A head that labels every step. Its settings are described in `BaseHead`.
 
-        Its attribute `context` is the number of pooled steps on each side that a logit depends on.
-        """
+    A subclass implements `_fit`, `_logits`, `_state`, `_restore` and, for ONNX export, `module`.
+    Each step then gets its most probable labels. To decode otherwise, override `_predict_spans`.
+    """
 
-    @abstractmethod
-    def _fit_network(self, data: TrainingSet, *, is_complete: bool) -> HeldOutLogits:
-        """Fit `network_`, and return logits from fits that excluded the steps in question."""
-
-    def check_settings(self) -> None:
-        check_number("seed", self.seed, 0, 2**32 - 1, integer=True)
+    target_types: ClassVar[tuple[TargetType, ...]] = (CLASSES, LABEL_SETS)
+    is_per_step: ClassVar[bool] = True
+    required_methods: ClassVar[tuple[str, ...]] = ("_fit", "_logits")
 
     def fit(
         self,
@@ -146,42 +104,37 @@ class StepHead(BaseEstimator, ABC):
         Raises:
             VidriftError: If the shapes disagree, or no step is labelled as an event.
         """
-        self.check_settings()
         if masks is None:
             masks = [np.ones(len(values), bool) for values in labels]
-        self.classes_ = list(classes)
-        self.multi_label_ = any(np.ndim(values) == 2 for values in labels)
-        matrices = self._encode_labels(recordings, labels, masks)
-        self.time_scales_ = TimeScales.from_labels(matrices, self.is_event)
-        with set_temporary_seed(self.seed), torch.no_grad():
-            self.build_modules(next(item[:1] for item in recordings if len(item)).shape[1:])
-            fit_encoder(self.encoder_, recordings, matrices, masks, self.time_scales_.shortest)
-            splits = make_inner_splits(matrices, masks, self.seed) if splits is None else splits
-            context = self.network_.context
-            data = TrainingSet.encode(self.encoder_, context, recordings, matrices, masks, splits)
-        held_out = self._fit_network(data, is_complete=is_complete)
-        self.calibration_ = fit_step_calibration(held_out, self.multi_label_)
-        self.causal_calibration_ = fit_step_calibration(
-            held_out.causal or held_out, self.multi_label_
-        )
-        has_long_events = self.time_scales_.median >= MIN_MEDIAN_STEPS
-        use_script = self.is_scripted_ and not self.multi_label_ and all(map(np.all, masks))
-        self.script_ = Script.fit(matrices, has_long_events) if use_script else None
-        states = [
-            np.where(mask[:, None], to_states(matrix, self.multi_label_), -1)
-            for matrix, mask in zip(matrices, masks, strict=True)
-        ]
-        is_event = np.array([False, True]) if self.multi_label_ else self.is_event
-        decoder = SemiMarkovDecoder.fit(states, is_event, pool := self.encoder_.pool)
-        self.decoder_ = select_decoder_weights(
-            decoder, held_out, self.calibration_, self.is_event, self.time_scales_.median / pool
-        )
-        return self
+        target_type = get_target_type(any(np.ndim(values) == 2 for values in labels))
+        matrices = _encode_labels(recordings, labels, masks, list(classes), target_type)
+        if splits is None:
+            splits = make_inner_splits(matrices, masks, self.seed)
+        sections = SectionLabels(matrices, masks, splits, is_complete)
+        return self._fit_sections(recordings, sections, classes, target_type)
+
+    def fit_rows(self, clips: Sequences, targets: Targets, rows: np.ndarray) -> Self:
+        """`clips` are the full recordings. No step outside the clips `rows` is read."""
+        targets = as_step_targets(targets)
+        recordings, labels = targets.select_sections(clips, rows, self.seed)
+        return self._fit_sections(recordings, labels, targets.steps.classes, targets.type)
+
+    def predict_split(self, clips: Sequences, targets: Targets, split: Split) -> FoldResult:
+        """Any step that is not in a training clip serves as context."""
+        spans, masks = as_step_targets(targets).select_test_spans(clips, split)
+        return make_fold_result([
+            StepPrediction(prediction.probabilities[mask], prediction.labels[mask], self.classes_)
+            for prediction, mask in zip(self.predict_all(spans), masks, strict=True)
+        ])  # fmt: skip
+
+    def _evaluate_split(self, clips: Sequences, targets: Targets, split: Split) -> FoldResult:
+        head = clone(self).fit_rows(clips, targets, split[0])
+        return head.predict_split(clips, targets, split)._replace(fitted_head=head)
 
     def predict(
         self, recording: StepArray, start: int = 0, stop: int | None = None
     ) -> StepPrediction:
-        """Label the steps from `start` to `stop`, at a cost that does not depend on the rest.
+        """Label the steps from `start` to `stop`.
 
         Args:
             recording: A whole recording, as in `fit`.
@@ -193,109 +146,99 @@ class StepHead(BaseEstimator, ABC):
         """
         return self.predict_all([(recording, start, len(recording) if stop is None else stop)])[0]
 
-    def predict_all(self, spans: Sequence[tuple[StepArray, int, int]]) -> list[StepPrediction]:
-        """Return `predict(recording, start, stop)` for each item, decoded as one batch."""
-        pool, probabilities, evidence = self.encoder_.pool, [], []
+    def predict_all(self, spans: Sequence[RecordingSpan]) -> list[StepPrediction]:
+        """Return `predict(recording, start, stop)` for each item."""
         for recording, start, stop in spans:
             check_number("`stop`", stop, 1, len(recording), integer=True)
             check_number("`start`", start, 0, stop - 1, integer=True)
             if (shape := recording[:1].shape[1:]) != self.step_shape_:
                 raise VidriftError(f"The steps have shape {shape}, not {self.step_shape_}.")
-            logits = self.compute_pooled_logits(recording, start, stop)
-            probabilities.append(
-                values := self.calibration_.predict_proba(logits).astype(np.float32)
-            )
-            steps = pool * (start // pool + np.arange(len(values)))
-            evidence.append(
-                self.script_.apply(values, steps, len(recording)) if self.script_ else values
-            )
-        indices = (np.arange(start, stop) // pool - start // pool for _, start, stop in spans)
-        return [
-            StepPrediction(values[rows], resample_rows(labels, len(values))[rows], self.classes_)
-            for values, labels, rows in zip(
-                probabilities, self.decoder_.decode(evidence), indices, strict=True
-            )
-        ]
+        return self._predict_spans(spans)
 
-    def compute_pooled_logits(self, recording: StepArray, start: int, stop: int) -> np.ndarray:
-        """Return the uncalibrated logits of the pooled steps that cover `start` to `stop`."""
-        ranges = np.array([[start // self.encoder_.pool, -(-stop // self.encoder_.pool)]])
-        chunks = iter_chunks(self.encoder_, recording, ranges, self.network_.context)
-        return np.concatenate(list(map(self.compute_logits, chunks)))
+    def open_stream(self) -> Callable[[np.ndarray], np.ndarray]:
+        """Return a function from a stream's next step to its (classes,) probabilities."""
+        history: deque[np.ndarray] = deque(maxlen=MAX_STREAM_STEPS)
 
-    def save(self, path: Path) -> None:
-        """Write the fitted head as one safetensors file, which `load_step_head` reads."""
-        description = {
-            "head": self.name,
-            "settings": self.get_params(),
-            "classes": self.classes_,
-            "multi_label": self.multi_label_,
-            "step_shape": self.step_shape_,
-            "time_scales": astuple(self.time_scales_),
-            "centers_recordings": self.centers_recordings_,
-            "decoder_weights": [self.decoder_.weight, self.decoder_.min_weight],
-        }
-        state = {"description": storage.encode_json(to_json_value(description))}
-        state |= storage.serialize_module(self.encoder_, "encoder.")
-        state |= storage.serialize_module(self.network_, "network.")
-        state |= {f"decoder.{key}": getattr(self.decoder_, key) for key in DECODER_KEYS}
-        for key, item in zip(
-            CALIBRATION_KEYS, (self.calibration_, self.causal_calibration_), strict=True
-        ):
-            state |= {f"{key}.slope": np.array(item.slope), f"{key}.offset": np.array(item.offset)}
-        if script := self.script_:
-            state["script.ratios"] = script.ratios
-            state["script.limits"] = np.array([script.median_length, script.min_speed])
-        storage.write_state(path, state)
+        def classify_step(feature: np.ndarray) -> np.ndarray:
+            history.append(feature)
+            return self.predict(np.stack(history), len(history) - 1).probabilities[0]
+
+        return classify_step
+
+    def get_calibration(self) -> Calibration:
+        return self.calibration_
 
     @property
     def is_event(self) -> np.ndarray:
         return np.array(self.classes_) != BACKGROUND
 
-    def build_modules(self, step_shape: Sequence[int]) -> None:
-        self.step_shape_ = tuple(step_shape)
-        self.encoder_ = StepEncoder(step_shape[0], self.time_scales_.pool)
-        self.network_ = self.build_network()
+    def _set_schema(
+        self, classes: Sequence[str], target_type: TargetType, step_shape: Sequence[int]
+    ) -> None:
+        super()._set_schema(list(map(str, classes)), target_type, step_shape)
+        self.calibration_ = target_type.make_identity_calibration()
 
-    def get_inputs(self, chunk: Chunk, is_centered: bool) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the network's arguments for a batch of one chunk."""
-        center = chunk.center[None] if is_centered else None
-        steps = self.encoder_.normalize(chunk.encoded[None].float(), center)
-        lengths = torch.tensor([len(chunk.encoded)])
-        return steps, lengths, chunk.get_positions(self.encoder_.pool)[None]
-
-    @torch.no_grad()
-    def compute_logits(self, chunk: Chunk) -> np.ndarray:
-        """Return the uncalibrated (steps, classes) logits of the chunk's core."""
-        inputs = self.get_inputs(chunk, self.centers_recordings_)
-        return self.network_(*inputs)[0, chunk.core].numpy()
-
-    @torch.no_grad()
-    def compute_last_logits(self, steps: Tensor) -> np.ndarray:
-        """Return the (1, classes) logits of the last of (1, T, channels) normalized steps."""
-        return self.network_(steps, torch.tensor([steps.shape[1]]))[:, -1].numpy()
-
-    def _encode_labels(
+    def _fit_sections(
         self,
         recordings: Sequence[StepArray],
-        labels: Sequence[np.ndarray],
-        masks: Sequence[np.ndarray],
-    ) -> list[np.ndarray]:
-        """Return (steps, classes) masks, which are False at unlabelled steps."""
-        class_count, matrices = len(self.classes_), []
-        if class_count < (1 if self.multi_label_ else 2):
-            raise VidriftError(f'`classes` is {self.classes_}. Add a class, or "{BACKGROUND}".')
-        if not 0 < len(recordings) == len(labels) == len(masks):
-            raise VidriftError("`recordings`, `labels` and `masks` must have one positive length.")
-        for index, (values, mask) in enumerate(zip(map(np.asarray, labels), masks, strict=True)):
-            shape = (len(recordings[index]), class_count)[: 1 + self.multi_label_]
-            if values.shape != shape or mask.shape != shape[:1] or mask.dtype != bool:
+        labels: SectionLabels,
+        classes: Sequence[str],
+        target_type: TargetType,
+    ) -> Self:
+        self.check_settings()
+        self.check_target_type(target_type)
+        step_shape = next(item[:1] for item in recordings if len(item)).shape[1:]
+        self._set_schema(classes, target_type, step_shape)
+        if not any(matrix[:, self.is_event].any() for matrix in labels.matrices):
+            raise VidriftError(f'No step has a label other than "{BACKGROUND}". Label some events.')
+        self._fit(recordings, labels)
+        return self
+
+    def _predict_spans(self, spans: Sequence[RecordingSpan]) -> list[StepPrediction]:
+        predictions = []
+        for recording, start, stop in spans:
+            logits = np.asarray(self._logits(recording))
+            if logits.shape != (expected := (len(recording), len(self.classes_))):
                 raise VidriftError(
-                    f"labels[{index}] must have shape {shape}, and masks[{index}] must be boolean "
-                    f"with shape {shape[:1]}. Their shapes are {values.shape} and {mask.shape}."
+                    f"{type(self).__name__}._logits must return (steps, classes) = {expected}, "
+                    f"not {logits.shape}."
                 )
-            matrix = values > 0 if self.multi_label_ else values[:, None] == np.arange(class_count)
-            if not (self.multi_label_ or matrix[mask].any(1).all()):
-                raise VidriftError(f"labels[{index}] must contain indices below {class_count}.")
-            matrices.append(matrix & mask[:, None])
-        return matrices
+            probabilities = self.calibration_.compute_outputs(logits[start:stop])
+            labels = self.calibration_.decide(probabilities)
+            predictions.append(StepPrediction(probabilities, labels, self.classes_))
+        return predictions
+
+    def _fit(self, recordings: Sequence[StepArray], labels: SectionLabels) -> None:
+        """Fit to the labelled steps. `recording[:]` or `recording[indices]` reads its features."""
+        raise NotImplementedError
+
+    def _logits(self, recording: StepArray) -> np.ndarray:
+        """Return (steps, classes) logits."""
+        raise NotImplementedError
+
+
+def _encode_labels(
+    recordings: Sequence[StepArray],
+    labels: Sequence[np.ndarray],
+    masks: Sequence[np.ndarray],
+    classes: list[str],
+    target_type: TargetType,
+) -> list[np.ndarray]:
+    """Return (steps, classes) masks, which are False at unlabelled steps."""
+    class_count, is_exclusive, matrices = len(classes), target_type.is_exclusive, []
+    if class_count < (2 if is_exclusive else 1):
+        raise VidriftError(f'`classes` is {classes}. Add a class, or "{BACKGROUND}".')
+    if not 0 < len(recordings) == len(labels) == len(masks):
+        raise VidriftError("`recordings`, `labels` and `masks` must have one positive length.")
+    for index, (values, mask) in enumerate(zip(map(np.asarray, labels), masks, strict=True)):
+        shape = (len(recordings[index]), class_count)[: 1 if is_exclusive else 2]
+        if values.shape != shape or mask.shape != shape[:1] or mask.dtype != bool:
+            raise VidriftError(
+                f"labels[{index}] must have shape {shape}, and masks[{index}] must be boolean "
+                f"with shape {shape[:1]}. Their shapes are {values.shape} and {mask.shape}."
+            )
+        matrix = values[:, None] == np.arange(class_count) if is_exclusive else values > 0
+        if is_exclusive and not matrix[mask].any(1).all():
+            raise VidriftError(f"labels[{index}] must contain indices below {class_count}.")
+        matrices.append(matrix & mask[:, None])
+    return matrices

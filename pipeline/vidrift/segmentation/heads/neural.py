@@ -9,12 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from vidrift.errors import check_number
 from vidrift.hardware import select_device
+from vidrift.heads import get_head_name
+from vidrift.heads.constraints import Constraints, Integer, Real
 from vidrift.nn.seeding import set_temporary_seed
-from vidrift.nn.step_networks import MultiStageTcn, StepPic, compute_step_loss
+from vidrift.nn.step_networks import MultiStageTcn, StepPic, compute_smoothing_loss
 from vidrift.nn.training import Batch, BatchSource, TrainingConfig, train_network
-from vidrift.segmentation.heads.base import StepHead
+from vidrift.segmentation.heads.encoded import EncodedStepHead
 from vidrift.segmentation.heads.training_set import TrainingSet, compute_step_weights
 from vidrift.segmentation.heads.validation import HeldOutLogits, collect_held_out
 
@@ -26,7 +27,7 @@ MIN_EPOCH_BATCHES, MAX_EPOCH_BATCHES = 8, 200
 class CropBatches:
     """Batches of one chunk, or of a random crop of it, with only the rows in `mask` labelled."""
 
-    head: StepHead
+    head: EncodedStepHead
     data: TrainingSet
     mask: np.ndarray
 
@@ -53,35 +54,32 @@ class CropBatches:
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class NeuralStepHead(StepHead):
+class NeuralStepHead(EncodedStepHead):
     """It is trained twice: without one internal fold, for calibration, and then on all steps."""
 
     epochs: int = 30
     learning_rate: float = 5e-4
-    seed: int = 0
-    device: str = "auto"
 
-    limits: ClassVar[dict[str, int]] = {}  # the maximum of each further integer setting
-
-    def check_settings(self) -> None:
-        super().check_settings()
-        check_number("learning_rate", self.learning_rate, 1e-8, 10)
-        for name, limit in {"epochs": 100_000, **self.limits}.items():
-            check_number(name, getattr(self, name), 1, limit, integer=True)
+    constraints: ClassVar[Constraints] = {
+        "epochs": Integer(1, 100_000),
+        "learning_rate": Real(1e-8, 10),
+        "width": Integer(1, 2048),
+    }
 
     def train_on_batches(self, network: nn.Module, batches: BatchSource) -> None:
         def compute_loss(logits: Tensor, batch: Batch) -> Tensor:
             targets, weights = batch.targets.to(logits), batch.weights.to(logits)
-            return compute_step_loss(logits, targets, weights, self.multi_label_)
+            losses = self.target_type_.compute_losses(logits, targets)
+            smoothing = compute_smoothing_loss(self.target_type_.activate_tensor(logits))
+            return (losses * weights).sum() / weights.sum() + smoothing
 
         train_network(
             network,
             batches,
             TrainingConfig(self.epochs, learning_rate=self.learning_rate, cosine=False),
-            multi_label=self.multi_label_,
             device=select_device(self.device),
             seed=self.seed,
-            title=f"Training {self.name}",
+            title=f"Training {get_head_name(self)}",
             compute_loss=compute_loss,
         )
         network.cpu()
@@ -106,12 +104,12 @@ class TcnStepHead(NeuralStepHead):
     layers: int = 10
     width: int = 64
 
-    name: ClassVar[str] = "ms-tcn"
-    limits: ClassVar[dict[str, int]] = {"stages": 16, "layers": 14, "width": 2048}
+    constraints: ClassVar[Constraints] = {"stages": Integer(1, 16), "layers": Integer(1, 14)}
 
     def build_network(self) -> Any:
         sizes = (self.encoder_.output_width, len(self.classes_))
-        return MultiStageTcn(*sizes, self.multi_label_, self.stages, self.layers, self.width).eval()
+        activate = self.target_type_.activate_tensor
+        return MultiStageTcn(*sizes, activate, self.stages, self.layers, self.width).eval()
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -123,8 +121,7 @@ class PicStepHead(NeuralStepHead):
     width: int = 128
     window: int = 5
 
-    name: ClassVar[str] = "pic"
-    limits: ClassVar[dict[str, int]] = {"layers": 8, "width": 2048, "window": 65}
+    constraints: ClassVar[Constraints] = {"layers": Integer(1, 8), "window": Integer(1, 65)}
 
     def build_network(self) -> Any:
         sizes = (self.encoder_.output_width, len(self.classes_))

@@ -1,15 +1,16 @@
 """The default per-step head: fixed reservoirs with a closed-form ridge readout."""
 
+from dataclasses import dataclass
 from functools import cache, partial
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from vidrift.errors import check_choice, check_number
+from vidrift.heads.constraints import Constraints, Real
 from vidrift.nn.leaky_reservoir import POSITION_TERMS, LeakyReservoir
-from vidrift.segmentation.heads.base import StepHead
+from vidrift.segmentation.heads.encoded import EncodedStepHead
 from vidrift.segmentation.heads.training_set import (
     Chunk,
     TrainingSet,
@@ -90,7 +91,8 @@ def _compute_gram(rows: Tensor) -> Tensor:
     return torch.from_numpy(array.T @ array)  # NumPy computes only one triangle
 
 
-class ReservoirStepHead(StepHead):
+@dataclass(eq=False, repr=False, kw_only=True)
+class ReservoirStepHead(EncodedStepHead):
     """Labels every step, with fixed bidirectional reservoirs and a closed-form ridge readout.
 
     Time scales come from the durations of the training events. Probabilities are calibrated, and a
@@ -115,23 +117,19 @@ class ReservoirStepHead(StepHead):
         >>> intervals = prediction.to_intervals(np.arange(500, 801) / 5)
     """
 
-    name = "reservoir"
+    penalty: float | None = None
+    center: bool | None = None
+    position: bool | None = None
 
-    def __init__(
-        self,
-        penalty: float | None = None,
-        center: bool | None = None,
-        position: bool | None = None,
-        seed: int = 0,
-    ) -> None:
-        self.penalty, self.center, self.position, self.seed = penalty, center, position, seed
+    constraints: ClassVar[Constraints] = {
+        "penalty": Real(1e-6, 1e3, also=(None,)),
+        "center": (True, False, None),
+        "position": (True, False, None),
+    }
 
-    def check_settings(self) -> None:
-        super().check_settings()
-        if self.penalty is not None:
-            check_number("penalty", self.penalty, 1e-6, 1e3)
-        check_choice("center", self.center, (True, False, None))
-        check_choice("position", self.position, (True, False, None))
+    @property
+    def stream_context(self) -> int:
+        return self.network_.context
 
     def build_network(self) -> LeakyReservoir:
         scales = self.time_scales_

@@ -2,59 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from vidrift.cache import Sequences
-from vidrift.model_selection.folds import make_folds
-from vidrift.model_selection.relations import ClipRelations
 from vidrift.nn.step_encoder import StepEncoder, average_grid, get_center_stride
+from vidrift.segmentation.sections import StepArray, StepSplit
 from vidrift.segmentation.timeline import find_runs
 
 CHUNK_STEPS = 4096  # after pooling
 READ_VALUES = 2**22
 ENCODER_SAMPLE_STEPS, MAX_SNIPPET_STEPS = 6000, 8
-INNER_FOLDS = 4
-TIME_BLOCKS = 12
-
-# Masks of the training steps and of the validation steps, over the concatenated recordings.
-StepSplit = tuple[np.ndarray, np.ndarray]
-
-
-class StepArray(Protocol):
-    """An array of (steps, channels) or (steps, channels, h, w), which may be read lazily."""
-
-    def __len__(self) -> int: ...
-    def __getitem__(self, key: Any, /) -> np.ndarray: ...
-
-
-@dataclass(frozen=True)
-class RecordingView:
-    """One clip of a `Sequences` as an array whose steps are read only when they are indexed.
-
-    Args:
-        clips: For example, the result of `Cache.sequences`.
-        index: The clip's index in `clips`.
-        steps: A part of the clip. By default, all steps.
-
-    Example:
-        >>> RecordingView(cache.sequences(["day1.mp4"]), 0)[100:150].shape
-        (50, 2048)
-    """
-
-    clips: Sequences
-    index: int
-    steps: range | None = None
-
-    def __len__(self) -> int:
-        return int(self.clips[[self.index]].lengths[0]) if self.steps is None else len(self.steps)
-
-    def __getitem__(self, key: slice | np.ndarray) -> np.ndarray:
-        indices = np.arange(*key.indices(len(self))) if isinstance(key, slice) else key
-        return self.clips.read(self.index, indices + (self.steps.start if self.steps else 0))
 
 
 class Chunk(NamedTuple):
@@ -141,23 +101,6 @@ def fit_encoder(
             unique, inverse = np.unique(indices.clip(0, len(recording) - 1), return_inverse=True)
             snippets.append(read_steps(recording, unique)[torch.from_numpy(inverse)])
     encoder.fit(torch.cat(snippets))
-
-
-def make_inner_splits(
-    labels: Sequence[np.ndarray], masks: Sequence[np.ndarray], seed: int
-) -> list[StepSplit]:
-    """Return folds by recording or, if few recordings are labelled, by block of time."""
-    mask = np.concatenate(masks)
-    units = np.repeat(np.arange(len(masks)), [item.sum() for item in masks])
-    if len(np.unique(units)) < INNER_FOLDS:
-        units = units + np.arange(len(units)) * TIME_BLOCKS // len(units)
-    starts = np.flatnonzero(np.diff(units, prepend=-1))
-    presence = np.logical_or.reduceat(np.concatenate(labels)[mask], starts).astype(np.float32)
-    relations = ClipRelations.from_groups(np.arange(len(starts)))
-    codes = np.full(len(mask), -1)
-    codes[mask] = np.unique(units, return_inverse=True)[1]
-    folds = make_folds(presence, relations, INNER_FOLDS, seed).splits
-    return [(np.isin(codes, train), np.isin(codes, test)) for train, test in folds]
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vidrift.model_selection.calibration import Calibration
+from vidrift.model_selection.target_types import Calibration, TargetType
 from vidrift.segmentation.decoding import SemiMarkovDecoder
 from vidrift.segmentation.heads.training_set import TrainingSet
 from vidrift.segmentation.metrics import count_true_positives, find_events
@@ -59,12 +59,12 @@ def select_option(scores: np.ndarray, min_gain: float = 0) -> int:
     return int(np.where(is_reliable, gains.sum(1), 0).argmax())
 
 
-def fit_step_calibration(held_out: HeldOutLogits, multi_label: bool) -> Calibration:
+def fit_step_calibration(held_out: HeldOutLogits, target_type: TargetType) -> Calibration:
     logits, labels = np.concatenate(held_out.logits), np.concatenate(held_out.labels)
     rows = np.random.default_rng(0).permutation(len(logits))[
         : MAX_CALIBRATION_VALUES // labels.shape[1]
     ]
-    return Calibration.fit(logits[rows], labels[rows].astype(np.float32), multi_label)
+    return target_type.calibrate(logits[rows], labels[rows].astype(np.float32))
 
 
 def select_decoder_weights(
@@ -76,7 +76,7 @@ def select_decoder_weights(
 ) -> SemiMarkovDecoder:
     """Return `decoder` with the weight that gives the fewest missed and false events."""
     weights = [evidence / median_steps for evidence in EVIDENCE_PER_EVENT]
-    probabilities = [calibration.predict_proba(x).astype(np.float32) for x in held_out.logits]
+    probabilities = [calibration.compute_outputs(x).astype(np.float32) for x in held_out.logits]
     decoded = decoder.decode(
         probabilities * len(weights), [w for w in weights for _ in probabilities]
     )
