@@ -16,8 +16,12 @@ from vidrift.analysis.notes import (
     iter_condition_notes,
     iter_session_notes,
 )
-from vidrift.analysis.recording import Ethogram, Recording
-from vidrift.analysis.reliability import EthogramPair, restrict_to_common_time, score_classes
+from vidrift.analysis.reliability import (
+    EthogramPair,
+    align_pair,
+    restrict_to_common_time,
+    score_classes,
+)
 from vidrift.analysis.results import Agreement, Analysis
 from vidrift.analysis.sessions import Session, make_sessions, match_design
 from vidrift.analysis.sources import SourceReader, open_saved_run
@@ -26,7 +30,7 @@ from vidrift.datasets.rows import SourceLocation
 from vidrift.errors import VidriftError, check_number
 from vidrift.files import PathLike
 from vidrift.labels import LabelSource
-from vidrift.segmentation.spans import EMPTY, Spans, merge_spans, sum_seconds
+from vidrift.segmentation.spans import EMPTY, sum_seconds
 
 logger = logging.getLogger(__name__)
 
@@ -192,16 +196,16 @@ def agreement(
         assignments = format_assignments(parse_columns(columns))
         options: dict[str, Any] = {"columns": assignments + [f"rater={rater}"] * bool(rater)}
         sets.append(reader.read_recordings(source, videos=videos, **options))
-    result = compare_sets(*sets)
+    result = _compare_sets(*sets)
     for note in result.notes:
         logger.warning(note)
     return result
 
 
-def compare_sets(first: RecordingSet, second: RecordingSet) -> Agreement:
+def _compare_sets(first: RecordingSet, second: RecordingSet) -> Agreement:
     """Score the recordings that both sets have."""
     keys = first.pair_with(second)
-    pairs = restrict_to_common_time([_align_pair(first[a], second[b]) for a, b in keys.items()])
+    pairs = restrict_to_common_time([align_pair(first[a], second[b]) for a, b in keys.items()])
     if not pairs:
         raise VidriftError(
             f"{first.source_name} and {second.source_name} scored no time in common. Pass labels "
@@ -222,16 +226,3 @@ def compare_sets(first: RecordingSet, second: RecordingSet) -> Agreement:
     notes += iter_class_notes(first, second)
     seconds = round(sum(sum_seconds(ethogram.scored) for ethogram, _ in pairs), 3)
     return Agreement(score_classes(pairs), len(pairs), seconds, notes)
-
-
-def _align_pair(first: Recording, second: Recording) -> EthogramPair:
-    """Bound both by the earliest known end or, if neither is known, by the later last event."""
-    known_ends = [recording.end for recording in (first, second) if recording.has_known_end]
-    time = merge_spans([(0, min(known_ends, default=max(first.end, second.end)))])
-    return _get_independent_labels(first, time), _get_independent_labels(second, time)
-
-
-def _get_independent_labels(recording: Recording, time: Spans) -> Ethogram:
-    """Return the labels in `time`. Predictions that a rater accepted are not that rater's."""
-    labels = recording.labels.restrict_to(time)
-    return labels.restrict_to(recording.human) if len(recording.human) else labels

@@ -74,8 +74,8 @@ def _render_figures(result: Analysis) -> dict[str, str]:
 
 
 def _describe_model(run: "Run") -> dict[str, str]:
-    features = " and ".join(map(str, run.get_saved_model().recipes))
-    return {"head": run.description["best"], "features": features}
+    backbones = [recipe.backbone for recipe in run.get_saved_model().recipes]
+    return {"head": run.description["best"], "features": " and ".join(backbones)}
 
 
 def _summarize_design(result: Analysis) -> dict[str, Any]:

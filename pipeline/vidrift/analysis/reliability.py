@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vidrift.analysis.recording import Ethogram
+from vidrift.analysis.recording import Ethogram, Recording
 from vidrift.segmentation.metrics import IOU_PERCENTAGES, count_true_positives
-from vidrift.segmentation.spans import Spans, intersect_spans, sum_seconds
+from vidrift.segmentation.spans import Spans, intersect_spans, merge_spans, sum_seconds
 
 EVENT_IOU_PERCENTAGE = 50
 
@@ -24,6 +24,19 @@ class ClassAgreement(NamedTuple):
     icc: float | None
     first_seconds: float
     second_seconds: float
+
+
+def align_pair(first: Recording, second: Recording) -> EthogramPair:
+    """Bound both by the earliest known end or, if neither is known, by the later last event."""
+    known_ends = [recording.end for recording in (first, second) if recording.has_known_end]
+    time = merge_spans([(0, min(known_ends, default=max(first.end, second.end)))])
+    return _get_independent_labels(first, time), _get_independent_labels(second, time)
+
+
+def _get_independent_labels(recording: Recording, time: Spans) -> Ethogram:
+    """Return the labels in `time`. Predictions that a rater accepted are not that rater's."""
+    labels = recording.labels.restrict_to(time)
+    return labels.restrict_to(recording.human) if len(recording.human) else labels
 
 
 def restrict_to_common_time(pairs: Sequence[EthogramPair]) -> list[EthogramPair]:

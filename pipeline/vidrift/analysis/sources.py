@@ -8,6 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from vidrift.analysis.keys import RecordingKey, RecordingSet
 from vidrift.analysis.recording import Ethogram, Recording
 from vidrift.datasets import BACKGROUND, UNWATCHED, Clip, Manifest
@@ -20,6 +22,7 @@ from vidrift.datasets.values import parse_clip_id, quote_text
 from vidrift.errors import VideoError, VidriftError
 from vidrift.files import PathLike
 from vidrift.labels import CacheContext, LabelSource, list_sources, read_manifest
+from vidrift.model_selection.results import HeldOutTimelines
 from vidrift.segmentation.spans import EMPTY, Spans, intersect_spans, merge_spans, subtract_spans
 
 if TYPE_CHECKING:
@@ -53,7 +56,13 @@ class SourceReader:
         name = str(paths[0])
         if len(paths) == 1 and (run := _find_run(paths[0])):
             self.run = run
-            return RecordingSet(name, self._read_run(run))
+            if (timelines := run.evaluation.timelines) is None:
+                raise VidriftError(
+                    f"{run.path} labels clips, and has no held-out timelines. Pass a run that was "
+                    "trained with `task='segmentation'`, or the events.csv of `vidrift.predict`."
+                )
+            intervals = timelines.predicted[run.evaluation.best_head]
+            return self.read_held_out(name, timelines, intervals, run.evaluation.classes)
         manifest = read_manifest(paths, check_files=False, **options)
         if not any(clip.interval for clip in manifest.clips):
             raise VidriftError(
@@ -96,6 +105,7 @@ class SourceReader:
         human = merge_spans(manual, audit) if is_prediction else scored
         labels = Ethogram(bouts, scored).restrict_to(scored)
         end, has_known_end = _find_end(clips, merge_spans(background, unwatched))
+        has_known_end |= len(background) > 0 and len(merge_spans(rows, unwatched)) == 1
         return Recording(
             labels=labels,
             model=labels.exclude(human),
@@ -106,39 +116,50 @@ class SourceReader:
             has_known_end=has_known_end,
         )
 
-    def _read_run(self, run: "Run") -> dict[RecordingKey, Recording]:
-        evaluation = run.evaluation
-        if (timelines := evaluation.timelines) is None:
-            raise VidriftError(
-                f"{run.path} labels clips, and has no held-out timelines. Pass a run that was "
-                "trained with `task='segmentation'`, or the events.csv of `vidrift.predict`."
-            )
-        predicted, recordings = timelines.predicted[evaluation.best_head], {}
+    def read_held_out(
+        self, name: str, timelines: HeldOutTimelines, intervals: np.ndarray, classes: Sequence[str]
+    ) -> RecordingSet:
+        """Read `intervals`, which is `timelines.true` or one of `timelines.predicted`."""
+        recordings = {}
         for index, video in enumerate(timelines.videos):
             scored = merge_spans(timelines.scored[timelines.scored[:, 0] == index, 1:3])
-            rows = predicted[predicted[:, 0] == index]
+            rows = intervals[intervals[:, 0] == index]
             bouts = {
                 self._get_class(label): merge_spans(rows[rows[:, 3] == column, 1:3])
-                for column, label in enumerate(evaluation.classes)
+                for column, label in enumerate(classes)
                 if label != BACKGROUND
             }
-            model, extent = Ethogram(bouts, scored), merge_spans([(0, scored.max())])
-            name, _, _, crop, individual = parse_clip_id(video)
-            key = RecordingKey(name, crop, individual)
+            model = Ethogram(bouts, scored)
+            extent = merge_spans([(0, scored.max())])
+            path, _, _, crop, individual = parse_clip_id(video)
+            key = RecordingKey(path, crop, individual)
             recordings[key] = Recording(model, model, EMPTY, EMPTY, EMPTY, extent)
-        return recordings
+        return RecordingSet(name, recordings)
 
 
 def _is_background(clip: Clip) -> bool:
     return all(label.casefold() == BACKGROUND for label in clip.labels)
 
 
+def _name_files(manifest: Manifest) -> dict[str, str]:
+    """Name each path relative to the source or, if outside it, to the working directory."""
+    clips = {clip.path: clip for clip in manifest.clips}
+    names = {path: get_relative_path(clip) for path, clip in clips.items()}
+    directory = Path.cwd().resolve()
+    local_names = {
+        path: Path(path).relative_to(directory).as_posix()
+        for path, name in names.items()
+        if name.startswith("../") and Path(path).is_relative_to(directory)
+    }
+    return names | local_names if set(names.values()).isdisjoint(local_names.values()) else names
+
+
 def _group_clips(manifest: Manifest) -> dict[RecordingKey, list[Clip]]:
     """An `unwatched` row without a crop box or an individual applies to all of its video's."""
     by_path: dict[str, dict[RecordingKey, list[Clip]]] = defaultdict(lambda: defaultdict(list))
-    unwatched = []
+    names, unwatched = _name_files(manifest), []
     for clip in manifest.clips:
-        key = RecordingKey(get_relative_path(clip), clip.crop, clip.individual)
+        key = RecordingKey(names[clip.path], clip.crop, clip.individual)
         if UNWATCHED in clip.labels or not (clip.labels or manifest.multi_label):
             unwatched.append((key, clip._replace(labels=(UNWATCHED,))))
         else:
