@@ -40,7 +40,7 @@ def test_the_individual_is_the_default_group(read_clips, heading):
     assert [clip.group for clip in clips] == ["m1", "m1", "m2"]
 
 
-def test_recordings_that_share_an_individual_have_one_group(read_clips):
+def test_recordings_with_a_common_individual_have_one_group(read_clips):
     rows = "a.mp4,x,m1\na.mp4,x,m2\nb.mp4,x,m2\nb.mp4,x,m3\nc.mp4,x,m4\n"
     clips = read_clips("path,label,individual\n" + rows)
     assert [clip.group for clip in clips] == ["m1+m2+m3"] * 4 + ["m4"]

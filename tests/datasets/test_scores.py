@@ -31,12 +31,12 @@ def test_a_workbook_keeps_all_digits_of_a_score(tmp_path):
 
 
 @pytest.mark.parametrize("heading", ["label", "gesture_label"])
-def test_a_score_is_not_the_label_beside_a_label_column(write_label_file, heading):
+def test_a_label_column_has_priority_over_a_score(write_label_file, heading):
     path = write_label_file(f"path,score,{heading}\na.mp4,0.9,wave\n")
     assert read_manifest(path, check_files=False).classes == ["wave"]
 
 
-def test_a_score_beside_an_unknown_text_column_is_ambiguous(write_label_file):
+def test_a_score_with_an_unknown_text_column_is_ambiguous(write_label_file):
     path = write_label_file("path,kind,score\na.mp4,wave,0.9\nb.mp4,clap,0.8\n")
     with pytest.raises(VidriftError, match="'label': 'kind'"):
         read_manifest(path, check_files=False)

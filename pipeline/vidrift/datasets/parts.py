@@ -44,11 +44,11 @@ def infer_raters(rows: list[LabelRow]) -> list[LabelRow]:
         items = _list_rows(parts)
         if len({row.rater for row in items} - {None}) > 1:
             continue
-        names = _name_parts(list(parts))
+        names = _get_part_names(list(parts))
         if _has_repeated_time(parts):
             raters |= {(items[0].video, items[0].crop, key): name for key, name in names.items()}
         elif all(row.part and row.labels != (UNWATCHED,) for row in items) and any(
-            _share_individuals(*pair) for pair in combinations(parts.values(), 2)
+            _have_common_individuals(*pair) for pair in combinations(parts.values(), 2)
         ):
             logger.warning(
                 f"{quote_text(items[0].video)}: {format_list([*map(quote_text, names.values())])} "
@@ -68,7 +68,9 @@ def _has_repeated_time(parts: Parts) -> bool:
     observations = [rows for rows in parts.values() if rows[0].part and not is_one_rater]
     for first, second in combinations(observations, 2):
         starts, ends = zip(_get_extent(first), _get_extent(second), strict=True)
-        if min(ends) - max(starts) > PART_OVERLAP_SECONDS and _share_individuals(first, second):
+        if min(ends) - max(starts) > PART_OVERLAP_SECONDS and _have_common_individuals(
+            first, second
+        ):
             return True
     if len(observations) == len(parts):
         return False
@@ -83,13 +85,13 @@ def _get_extent(rows: list[LabelRow]) -> Span:
     return min(start for start, _ in spans), max(end for _, end in spans)
 
 
-def _share_individuals(first: list[LabelRow], second: list[LabelRow]) -> bool:
+def _have_common_individuals(first: list[LabelRow], second: list[LabelRow]) -> bool:
     """Events without any individual may describe every one."""
     names = [{row.individual for row in rows if row.individual} for rows in (first, second)]
     return not all(names) or not names[0].isdisjoint(names[1])
 
 
-def _name_parts(keys: list[SourceLocation]) -> dict[SourceLocation, str]:
+def _get_part_names(keys: list[SourceLocation]) -> dict[SourceLocation, str]:
     """Return the shortest kind of name that distinguishes the parts."""
     paths = [Path(key.file).absolute() for key in keys]
     candidates = [

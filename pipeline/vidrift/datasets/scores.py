@@ -23,7 +23,7 @@ def parse_scores(
     locations = {cells[i]: location for location, cells in records for i in columns.label_indices}
     texts = {cell: normalize_text(cell) for cell in locations}
     values = {text for text in texts.values() if text not in NULLS and text.lower() != UNWATCHED}
-    if not _are_scores(values, columns):
+    if not _is_score_column(values, columns):
         return None
     decimal_format = DecimalFormat(values, columns.header.delimiter)
     scores = {}
@@ -42,7 +42,7 @@ def parse_scores(
     return scores
 
 
-def _are_scores(values: set[str], columns: ColumnMapping) -> bool:
+def _is_score_column(values: set[str], columns: ColumnMapping) -> bool:
     """In a comma-separated file, or under a plural heading, `1,2` is a list of two classes."""
     number_count = sum(map(is_number, values))
     if columns.has_score_heading and columns.explicit.isdisjoint(columns.label_indices):
