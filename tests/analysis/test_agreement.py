@@ -12,6 +12,7 @@ import vidrift
 from tests.analysis.helpers import write_labels, write_table, write_timeline
 from tests.inference.helpers import run_command
 from tests.recordings import make_recordings, write_recordings
+from tests.report.helpers import ParsedPage
 from vidrift import VidriftError
 from vidrift.analysis.reliability import compute_icc
 
@@ -68,20 +69,44 @@ def test_sources_without_a_common_recording_are_refused(tmp_path):
         vidrift.agreement(*paths)
 
 
-def test_a_run_is_read_as_its_held_out_predictions_without_torch_or_scikit_learn(tmp_path):
-    cache = write_recordings(tmp_path, *make_recordings(3))
-    run = vidrift.train(cache, task="segmentation", folds=2, out=tmp_path / "run")
-    rows = [(clip.path, *clip.labels, clip.start, clip.end) for clip in cache.manifest.clips]
+@pytest.fixture(scope="module")
+def training(tmp_path_factory):
+    """A segmentation run, and the rows that it was trained on."""
+    directory = tmp_path_factory.mktemp("training")
+    cache = write_recordings(directory, *make_recordings(3))
+    run = vidrift.train(cache, task="segmentation", folds=2, out=directory / "run")
+    return run, [(clip.path, *clip.labels, clip.start, clip.end) for clip in cache.manifest.clips]
+
+
+def test_the_report_shows_the_model_beside_a_second_rater(training, tmp_path):
+    run, rows = training
+    halves = [(path, label, start, (start + end) / 2) for path, label, start, end in rows]
+    run_command(
+        "report", run.path, "--second-rater", write_table(tmp_path / "b.csv", HEADER, halves)
+    )
+    model = vidrift.agreement(write_table(tmp_path / "a.csv", HEADER, rows), run.path).classes[0]
+    text = " ".join(ParsedPage((run.path / "report.html").read_text()).text.split())
+    assert f"{model.label} model {model.frame_f1:.2f} {model.kappa:.2f}" in text
+    assert f"{model.label} second rater 0.67" in text
+
+
+def test_a_run_is_read_as_its_held_out_predictions_without_torch_or_scikit_learn(
+    training, tmp_path
+):
+    run, rows = training
     labels = write_table(tmp_path / "labels.csv", HEADER, rows)
     evaluation = run.evaluation
     totals = evaluation.timelines.compute_totals(evaluation.best_head, len(run.classes)).sum(0)
     for row in vidrift.agreement(labels, run.path / "predictions.csv").classes:
         expected = totals[run.classes.index(row.label), :2]
         assert [row.first_seconds, row.second_seconds] == pytest.approx(expected, abs=0.01)
-    script = "import sys, vidrift; vidrift.analyze(sys.argv[1]); print(*sys.modules)"
-    modules = subprocess.check_output([sys.executable, "-c", script, run.path], text=True).split()
+    script = (
+        "import sys, vidrift.report.timeline_files; "
+        "vidrift.analyze(sys.argv[1], out=sys.argv[2]); print(*sys.modules)"
+    )
+    command = [sys.executable, "-c", script, run.path, tmp_path / "out"]
+    modules = subprocess.check_output(command, text=True).split()
     assert {"vidrift.analysis", "torch", "sklearn"} & set(modules) == {"vidrift.analysis"}
-    vidrift.analyze(run.path, out=tmp_path / "out")
     assert f"“{evaluation.best_head}” head" in (tmp_path / "out/analysis.html").read_text()
 
 

@@ -142,6 +142,17 @@ def test_human_labels_replace_predictions_where_they_exist(tmp_path):
     assert select(result, *keys) == [(20, 40, 16, 2, 12)]
 
 
+def test_a_long_time_after_the_last_label_keeps_its_predictions(tmp_path):
+    events = write_timeline(tmp_path / "events.csv", {"a.mp4": GROOMING})
+    labels = write_table(tmp_path / "l.csv", "path,label,start,end", [("a.mp4", "groom", 4, 12)])
+    result = vidrift.analyze(events, labels=labels)
+    assert select(result, "human_scored_seconds", "seconds") == [(12, 18)]
+    assert "no row for a.mp4 from 12 to 60 s" in result.notes[0]
+    for choice, expected in {"background": (60, 8), "unwatched": (8, 18)}.items():
+        result = vidrift.analyze(events, labels=labels, unmarked_ends=choice)
+        assert select(result, "human_scored_seconds", "seconds") == [expected]
+
+
 def test_a_label_file_lasts_as_long_as_its_video(tmp_path):
     labels = write_table(tmp_path / "l.csv", "path,label,start,end", [("a.mp4", "groom", 1, 2)])
     assert "length of these recordings is not known" in str(vidrift.analyze(labels).notes)

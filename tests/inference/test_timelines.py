@@ -16,6 +16,7 @@ from tests.inference.helpers import (
 from vidrift import VidriftError, load_model
 from vidrift.report.timeline_files import format_webvtt
 from vidrift.segmentation.timeline import Interval
+from vidrift.video import read_frame_times
 
 HEADER = "path,label,start,end"
 NEW_EVENTS = [("blue", 6, 8), ("red", 21, 23), ("red", 45, 47)]
@@ -76,12 +77,13 @@ def test_the_command_writes_csv_subtitles_and_a_plot_without_overwriting(
         "--cache",
         event_run.root / "features",
     ]
-    options = ["--timeline", "--out", ".", "--per-video", "--json"]
+    options = ["--timeline", "--out", ".", "--per-video", "--draw", "--json"]
     (output,) = json.loads(run_command(*arguments, *options).stdout)
     rows = list(csv.DictReader(Path("day2-2.csv").read_text().splitlines()))
     assert [row["label"] for row in rows] == [item["label"] for item in output["intervals"]]
     assert f"blue,1,{output['totals']['blue']['seconds']}" in Path("day2-2.totals.csv").read_text()
     assert Path("day2-2.vtt").read_text().count(" --> ") == 3
+    assert read_frame_times("day2.labelled.mp4")[-1] == pytest.approx(60)
     assert Image.open("day2-2.png").width > 1000
     assert Path("day2.csv").read_text() == "my labels"
 

@@ -2,13 +2,13 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from vidrift.analysis.budget import count_bins
 from vidrift.analysis.design import DesignRow, read_design
 from vidrift.analysis.differences import compare_conditions, make_conditions
+from vidrift.analysis.human_labels import apply_labels, resolve_unmarked_ends
 from vidrift.analysis.keys import RecordingSet
 from vidrift.analysis.notes import (
     format_note,
@@ -30,7 +30,7 @@ from vidrift.datasets.rows import SourceLocation
 from vidrift.errors import VidriftError, check_number
 from vidrift.files import PathLike
 from vidrift.labels import LabelSource
-from vidrift.segmentation.spans import EMPTY, sum_seconds
+from vidrift.segmentation.spans import sum_seconds
 
 logger = logging.getLogger(__name__)
 
@@ -48,6 +48,7 @@ def analyze(
     run: PathLike | None = None,
     videos: PathLike | None = None,
     columns: Columns | None = None,
+    unmarked_ends: str | None = None,
 ) -> Analysis:
     """Measure each individual's behaviour, and the differences between conditions.
 
@@ -63,6 +64,8 @@ def analyze(
         run: The run that predicted `events`, for the page's methods paragraph.
         videos: The directory of a label file's videos, from which their lengths are read.
         columns: As in `read_manifest`. It applies to `labels` if given, and else to `events`.
+        unmarked_ends: Whether the time before a label file's first row and after its last is
+            "background" or "unwatched". By default, long ends of `labels` keep their predictions.
 
     Returns:
         The `differences`, the time `budget` and `notes`.
@@ -80,20 +83,14 @@ def analyze(
         raise VidriftError(f"`out={str(out)!r}` is a file. Pass a directory.")
     rows = None if design is None else read_design(design)
     saved_run = None if run is None else open_saved_run(run)
-    reader, notes = SourceReader(), list[str]()
+    reader = SourceReader()
     if labels is None:
         recordings = reader.read_recordings(events, videos=videos, columns=columns)
+        notes = resolve_unmarked_ends(recordings, unmarked_ends)
     else:
         predictions = reader.read_recordings(events, is_model=True, videos=videos)
         human = reader.read_recordings(labels, videos=videos, columns=columns)
-        if _lacks_audit_background(predictions, human):
-            notes.append(
-                f'The audit in {human.source_name} has no "background" rows, so the extent of its '
-                "spans is not known, and it corrects nothing. Cover each span with rows."
-            )
-            human.update({key: replace(item, audit=EMPTY) for key, item in human.items()})
-        recordings = _apply_labels(predictions, human)
-        notes += iter_class_notes(predictions, human)
+        recordings, notes = apply_labels(predictions, human, unmarked_ends)
     if not (classes := reader.classes):
         raise VidriftError(
             f"{recordings.source_name} has only background or unscored time: no class to measure."
@@ -119,24 +116,6 @@ def analyze(
 
         write_analysis(result, Path(out).expanduser(), saved_run or reader.run)
     return result
-
-
-def _lacks_audit_background(predictions: RecordingSet, human: RecordingSet) -> bool:
-    """Whether the audit lists only events, although the model finds time without any."""
-    audits = [item.labels.restrict_to(item.audit) for item in human.values() if len(item.audit)]
-    if not audits or any(audit.has_background for audit in audits):
-        return False
-    return any(item.labels.restrict_to(item.extent).has_background for item in predictions.values())
-
-
-def _apply_labels(predictions: RecordingSet, human: RecordingSet) -> RecordingSet:
-    """Return the recordings of both sets, with `human` replacing `predictions` where it can."""
-    pairs, combined = predictions.pair_with(human), dict(predictions)
-    for key, other in pairs.items():
-        combined[key] = predictions[key].override_with(human[other])
-    paired = set(pairs.values())
-    unpaired = {key: recording for key, recording in human.items() if key not in paired}
-    return RecordingSet(predictions.source_name, combined | unpaired)
 
 
 def _check_row_count(
@@ -167,6 +146,7 @@ def agreement(
     raters: Sequence[str] | None = None,
     videos: PathLike | None = None,
     columns: Columns | None = None,
+    unmarked_ends: str | None = None,
 ) -> Agreement:
     """Score the agreement of two raters, or of a model and a rater, on the time that both scored.
 
@@ -177,6 +157,8 @@ def agreement(
             A single name applies to `second`.
         videos: The directory of the label files' videos, from which their lengths are read.
         columns: As in `read_manifest`, for both label files.
+        unmarked_ends: Whether the time before a label file's first row and after its last is
+            "background", as by default, or "unwatched".
 
     Returns:
         Each class's frame F1, Cohen's kappa, event F1 and the ICC of its totals per recording.
@@ -196,15 +178,21 @@ def agreement(
         assignments = format_assignments(parse_columns(columns))
         options: dict[str, Any] = {"columns": assignments + [f"rater={rater}"] * bool(rater)}
         sets.append(reader.read_recordings(source, videos=videos, **options))
-    result = _compare_sets(*sets)
+    result = _compare_sets(sets[0], sets[1], unmarked_ends)
     for note in result.notes:
         logger.warning(note)
     return result
 
 
-def _compare_sets(first: RecordingSet, second: RecordingSet) -> Agreement:
+def _compare_sets(
+    first: RecordingSet, second: RecordingSet, unmarked_ends: str | None
+) -> Agreement:
     """Score the recordings that both sets have."""
     keys = first.pair_with(second)
+    notes = resolve_unmarked_ends(first, unmarked_ends, {a: second[b].end for a, b in keys.items()})
+    notes += resolve_unmarked_ends(
+        second, unmarked_ends, {b: first[a].end for a, b in keys.items()}
+    )
     pairs = restrict_to_common_time([align_pair(first[a], second[b]) for a, b in keys.items()])
     if not pairs:
         raise VidriftError(
@@ -212,7 +200,7 @@ def _compare_sets(first: RecordingSet, second: RecordingSet) -> Agreement:
             "of the same parts of the recordings."
         )
     unpaired = [*(first.keys() - keys.keys()), *(second.keys() - set(keys.values()))]
-    notes = format_note("In only one source, so left out: {}.", sorted(map(str, unpaired)))
+    notes += format_note("In only one source, so left out: {}.", sorted(map(str, unpaired)))
     notes += format_note(
         "The model was fitted on these recordings, so it agrees more than on new ones: {}. For "
         "held-out predictions, pass the run's directory.",

@@ -64,6 +64,7 @@ class Recording:
         fitted: The time in files that the model was fitted on.
         extent: The time that was recorded. Other spans may be unbounded until `clip` is called.
         has_known_end: False if `extent` ends with the last event, for lack of other evidence.
+        marked: For one file of human labels that omits its background: the time of its rows.
     """
 
     labels: Ethogram
@@ -73,6 +74,7 @@ class Recording:
     fitted: Spans
     extent: Spans
     has_known_end: bool = True
+    marked: Spans = field(default_factory=EMPTY.copy)
 
     @property
     def end(self) -> float:

@@ -24,6 +24,7 @@ from vidrift.files import PathLike
 from vidrift.labels import CacheContext, LabelSource, list_sources, read_manifest
 from vidrift.model_selection.results import HeldOutTimelines
 from vidrift.segmentation.spans import EMPTY, Spans, intersect_spans, merge_spans, subtract_spans
+from vidrift.segmentation.unmarked_ends import EXHAUSTIVE_FORMATS
 
 if TYPE_CHECKING:
     from vidrift.runs import Run
@@ -73,6 +74,8 @@ class SourceReader:
             key: self._make_recording(clips, is_model, has_background)
             for key, clips in _group_clips(manifest).items()
         })  # fmt: skip
+        if manifest.form in EXHAUSTIVE_FORMATS:
+            recordings.update({key: replace(r, marked=EMPTY) for key, r in recordings.items()})
         for video in {video for path in paths for video in _list_fitted_videos(path)}:
             for key in recordings.find_keys(parse_clip_id(video)[0]):
                 recordings[key] = replace(recordings[key], fitted=merge_spans([ALL_TIME]))
@@ -114,6 +117,7 @@ class SourceReader:
             fitted=EMPTY,
             extent=merge_spans([(0, end)]),
             has_known_end=has_known_end,
+            marked=EMPTY if is_complete or is_prediction else merge_spans(rows, unwatched),
         )
 
     def read_held_out(

@@ -38,6 +38,7 @@ def analyze(
     ] = None,
     videos: options.Videos = None,
     columns: options.Columns = None,
+    unmarked_ends: options.UnmarkedEnds = None,
     json: options.Json = False,
 ) -> None:
     """Measure each individual's behaviour, and the differences between conditions.
@@ -47,7 +48,15 @@ def analyze(
     from vidrift.analysis.results import format_budget, format_differences
 
     result = vidrift.analyze(
-        events, design, labels or None, bin=bin, out=out, run=run, videos=videos, columns=columns
+        events,
+        design,
+        labels or None,
+        bin=bin,
+        out=out,
+        run=run,
+        videos=videos,
+        columns=columns,
+        unmarked_ends=unmarked_ends,
     )
     if json:
         print_result(True, result.to_json())
@@ -70,6 +79,7 @@ def agreement(
     ] = None,
     videos: options.Videos = None,
     columns: options.Columns = None,
+    unmarked_ends: options.UnmarkedEnds = None,
     json: options.Json = False,
 ) -> None:
     """Score how well two raters agree, or a model and a rater, on the time that both scored.
@@ -80,7 +90,9 @@ def agreement(
     """
     from vidrift.analysis.results import format_agreement
 
-    result = vidrift.agreement(first, second, raters=raters, videos=videos, columns=columns)
+    result = vidrift.agreement(
+        first, second, raters=raters, videos=videos, columns=columns, unmarked_ends=unmarked_ends
+    )
     summary = f"{result.seconds:,.1f} s of {result.recording_count:,} recording(s), scored by both."
     table = format_agreement(result.classes, ("first", "second"))
     print_result(json, result.to_json(), table, summary)

@@ -108,17 +108,31 @@ def _format_fields(fields: dict[str, Any]) -> list[str]:
 
 
 def update_report(
-    run: options.RunPath = Path("runs"), head: options.SavedHead = None, json: options.Json = False
+    run: options.RunPath = Path("runs"),
+    head: options.SavedHead = None,
+    second_rater: Annotated[
+        Path | None, Option(help="Another rater's labels, to show beside a segmentation model.")
+    ] = None,
+    rater: Annotated[str | None, Option(help="That rater, if the file has several.")] = None,
+    json: options.Json = False,
 ) -> None:
-    """Rewrite a run's report.html with thumbnails, and with PIC's concepts if it saved that head.
+    """Rewrite a run's report.html with thumbnails, a second rater's scores, and PIC's concepts.
 
-    Example: vidrift report runs/first
+    Example: vidrift report runs/first --second-rater rater2.csv
     """
+    from vidrift.analysis.ceiling import make_rater_table
     from vidrift.inference.thumbnails import write_report_with_thumbnails
 
-    path, notes = write_report_with_thumbnails(run, head)
+    if rater and second_rater is None:
+        raise VidriftError("--rater requires --second-rater FILE.")
+    saved_run = vidrift.open_run(run)
+    table = None
+    if second_rater is not None:
+        table = make_rater_table(saved_run.evaluation, second_rater, rater, head)
+    path, notes = write_report_with_thumbnails(saved_run, head, table)
     document = {"report": str(path), "notes": notes}
-    print_result(json, document, *map(translate_message, notes), f"Report: {path}")
+    blocks = [*([table] if table else []), *map(translate_message, notes), f"Report: {path}"]
+    print_result(json, document, *blocks)
 
 
 def compare_runs(

@@ -60,7 +60,7 @@ class ThumbnailReader:
 
 
 def write_report_with_thumbnails(
-    run: PathLike | Run, head: str | None = None
+    run: PathLike | Run, head: str | None = None, rater_table: list[list[str]] | None = None
 ) -> tuple[Path, list[str]]:
     """Return the path of the rewritten page, and notes on what it omits."""
     run = open_run(run)
@@ -72,7 +72,7 @@ def write_report_with_thumbnails(
         thumbnails.warnings.append(f"PIC's concepts are left out. {error}")
     page = write_report(
         run.path, run.evaluation, name=run.path.resolve().name, options=run.options,
-        head=head, thumbnail_source=thumbnails, concepts=concepts,
+        head=head, thumbnail_source=thumbnails, concepts=concepts, rater_table=rater_table,
     )  # fmt: skip
     return page, thumbnails.get_notes()
 

@@ -29,10 +29,12 @@ def write_report(
     head: str | None = None,
     thumbnail_source: ThumbnailSource | None = None,
     concepts: Concepts | None = None,
+    rater_table: list[list[str]] | None = None,
 ) -> Path:
     """Write report.html and, under the CDN protocol, that paper's table and plots.
 
     `options` are the run's. The error analysis is that of `head`, by default the best.
+    `rater_table` compares that head with a second rater.
     """
     best, is_cdn = evaluation.best, options.get("protocol") == "cdn"
     results, metric = {r.head: r for r in evaluation.results}, evaluation.selection_metric
@@ -65,6 +67,7 @@ def write_report(
         cdn_table=cdn_table,
         charts=_render_charts(results, directory if is_cdn else None),
         concepts=concepts,
+        rater_table=rater_table,
         section=section,
         **values,
     )
