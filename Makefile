@@ -7,7 +7,7 @@ BIN := .venv/bin
 override VIDEOS := $(value VIDEOS)
 export VIDEOS
 
-.PHONY: demo extract train test lint bench install
+.PHONY: demo extract train test lint lint-python lint-javascript bench install
 
 demo: .venv/.installed
 	@$(BIN)/vidrift demo $(ARGS)
@@ -22,11 +22,20 @@ train: .venv/.installed
 test: .venv/.installed-dev
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
-lint: .venv/.installed-dev
+lint: lint-python lint-javascript
+
+lint-python: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The annotation page needs Node.js only for these checks.
+lint-javascript: node_modules/.package-lock.json
+	npm run --silent lint
+
+node_modules/.package-lock.json: package-lock.json
+	npm ci --engine-strict --no-audit --no-fund
 
 bench: .venv/.installed-dev
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -37,8 +37,8 @@ MEASURE_SCRIPT = """async ([action, fraction]) => {
         document.body.dispatchEvent(new KeyboardEvent("keydown", { key, bubbles: true }));
     const time = fraction * state.item.end;
     const { prediction_version } = state.item;
-    const selection = { kind: "range", start: time, end: time + 4 };
-    if (action === "label") updateState({ selection, time });
+    const mode = { name: "range", span: { start: time, end: time + 4 } };
+    if (action === "label") updateState({ mode, time });
     const isComplete = {
         seek: () => Math.abs(document.getElementById("video").dataset.time - time) < 0.11,
         zoom: () => true,

@@ -9,7 +9,6 @@ from vidrift.annotation.intervals import (
     insert_interval,
     normalize_intervals,
     remove_span,
-    replay_edits,
 )
 
 SECONDS = 12
@@ -45,12 +44,11 @@ def test_every_second_has_the_labels_last_given_or_is_unwatched(operations, allo
     assert has_overlap(intervals) == any(len(labels) > 1 for labels in expected)
 
 
-@given(edits, edits, edits)
-def test_a_merge_keeps_the_changes_of_both_sides(initial, page_edits, spreadsheet_edits):
-    base = apply_edits([UNWATCHED], initial)
-    page, spreadsheet = apply_edits(base, page_edits), apply_edits(base, spreadsheet_edits)
-    merged = normalize_intervals(replay_edits(base, page, spreadsheet, False), UNWATCHED)
-    versions = map(get_labels_by_second, (base, page, spreadsheet, merged))
-    for original, ours, theirs, actual in zip(*versions, strict=True):
-        is_deleted_and_changed = ours == ["unwatched"] and theirs != original
-        assert actual == (theirs if ours == original or is_deleted_and_changed else ours)
+@given(st.lists(st.tuples(spans, st.sampled_from(["a", "b", "background", "unwatched"]))))
+def test_events_have_priority_over_background_and_nothing_exceeds_the_item(rows):
+    intervals = [Interval("v", start, end + 3, label) for (start, end), label in rows]
+    actual = get_labels_by_second(normalized := normalize_intervals(intervals, UNWATCHED))
+    for given_labels, labels in zip(get_labels_by_second(intervals), actual, strict=True):
+        fallback = ["background" if "background" in given_labels else "unwatched"]
+        assert labels == (sorted({"a", "b"}.intersection(given_labels)) or fallback)
+    assert max(row.end for row in normalized) == SECONDS

@@ -8,11 +8,11 @@ import pytest
 from PIL import Image
 
 import vidrift
-from vidrift.annotation import frame_decoding
 from vidrift.annotation.items import Item
 from vidrift.annotation.playback import Player
 from vidrift.datasets import Clip
 from vidrift.recipe import ReadOptions
+from vidrift.video import random_access
 from vidrift.video.demuxing import Demuxer
 
 FRAME_COUNT, FPS = 100, 25
@@ -63,7 +63,7 @@ def test_seeking_and_stepping_match_extraction_without_indexing(tmp_path, monkey
         path.write_bytes(2 * path.read_bytes())
     expected = [(round(time, 3), read_index(rgb)) for time, rgb in vidrift.read_frames(path)]
     assert [index for _, index in expected[:FRAME_COUNT]] == list(range(FRAME_COUNT))
-    monkeypatch.delattr(frame_decoding, "open_source")
+    monkeypatch.delattr(random_access, "open_source")
     player = open_player(path, expected[-1][0] + 1 / FPS)
     for index in range(len(expected) - 1, -1, -9):
         frames = player.read_frames(expected[index][0] + 0.01, 3)

@@ -1,5 +1,6 @@
 """`vidrift.annotate`."""
 
+import inspect
 import logging
 import threading
 import webbrowser
@@ -9,22 +10,27 @@ from pathlib import Path
 from typing import Any
 
 from vidrift.annotation.items import detect_task, has_intervals
-from vidrift.annotation.label_table import find_native_header
+from vidrift.annotation.label_import import ImportOptions
+from vidrift.annotation.opening import read_stored_task, resolve_label_paths
 from vidrift.annotation.server import AnnotationServer, open_listener
 from vidrift.annotation.session import AnnotationSession
-from vidrift.cache.relabelling import read_cache_labels
+from vidrift.backbones.assets import BackboneAssets
+from vidrift.cache.source import read_stored_columns
 from vidrift.datasets import Manifest
 from vidrift.datasets.scan import is_video
 from vidrift.errors import VidriftError, check_choice
 from vidrift.extraction import extract
 from vidrift.files import PathLike
-from vidrift.labels import read_manifest
-from vidrift.runs import open_run
-from vidrift.runs.run import CLASSIFICATION, SEGMENTATION, TASKS
+from vidrift.labels import CacheContext, read_manifest
+from vidrift.model_selection.target_types import CLASSIFICATION, SEGMENTATION
+from vidrift.recipe import SAMPLING_MODES
+from vidrift.runs import Run, open_run
 
 logger = logging.getLogger(__name__)
 
 DEFAULT_LABEL_FILE = Path("labels.csv")
+DEFAULT_CACHE = Path("features")
+EXTRACT_PARAMETERS = inspect.signature(extract).parameters.keys()
 
 
 def annotate(
@@ -43,18 +49,18 @@ def annotate(
     Args:
         source: A directory of videos, a video or a label file.
         labels: The csv file to save labels in. The default is `source` if that is a label file,
-            and otherwise labels.csv. A file in another format is read and never written: its
-            labels continue in NAME-annotated.csv.
+            and otherwise labels.csv. A file that the page did not create is imported and never
+            written: its labels continue in NAME-annotated.csv.
         task: "classification" for one label per clip, or "segmentation" for intervals. The
             default depends on the existing labels and on the videos' duration.
-        run: A run whose held-out mistakes are offered for review.
+        run: A run whose held-out mistakes are offered for review. Its features are reused.
         port: The port on 127.0.0.1. The default is a free one.
         browser: Open the page in the default browser.
         on_ready: Called with the page's URL. By default, the URL is printed.
         **extract_options: Passed to `vidrift.extract`.
 
     Returns:
-        The label file.
+        The csv file that the page writes.
 
     Raises:
         VidriftError: If the source, the labels or an option is invalid.
@@ -75,7 +81,8 @@ def annotate(
             url = server.create_launch_url()
             threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
         server.wait()
-    if (path := session.store.table.path).exists():
+    path = session.store.table.path
+    if path.exists():
         call = f"vidrift.train(labels={str(path)!r}, task={session.task!r})"
         logger.info(f"To train on these labels, run `{call}`.")
     return path
@@ -91,50 +98,72 @@ def open_session(
 ) -> AnnotationSession:
     """Extract what is missing, and return a session. The arguments are those of `annotate`."""
     if task is not None:
-        check_choice("`task`", task, TASKS)
-    saved_run, source = None if run is None else open_run(run), Path(source).expanduser()
+        check_choice("`task`", task, (CLASSIFICATION, SEGMENTATION))
+    saved_run = None if run is None else open_run(run)
+    if saved_run and saved_run.task not in (CLASSIFICATION, SEGMENTATION):
+        raise VidriftError(f"{saved_run.path} predicts numbers, not classes. Pass another `run`.")
+    source = Path(source).expanduser()
     is_label_source = source.is_file() and not is_video(source.name)
-    label_path, existing_path = _resolve_label_path(
-        Path(labels).expanduser() if labels else source if is_label_source else DEFAULT_LABEL_FILE
-    )
-    # `columns` describes the label file that is imported, which need not be the source.
-    columns = (
-        None
-        if existing_path in (None, source) or is_label_source
-        else extract_options.pop("columns", None)
-    )
-    cache, existing = extract(source, **extract_options), None
-    if existing_path == source:
-        existing = cache.manifest
-    elif existing_path and existing_path.resolve() == label_path:
-        existing = read_manifest(label_path, check_files=False)
-    elif existing_path:
-        existing = read_cache_labels(cache, existing_path, None, None, columns)
-    task = task or detect_task(cache, existing)
+    default_path = source if is_label_source else DEFAULT_LABEL_FILE
+    label_path = Path(labels).expanduser() if labels else default_path
+    own_path, imported_path = resolve_label_paths(label_path)
+    if is_label_source and not label_path.exists():
+        imported_path = source
+    # These describe the label file, which need not be the source.
+    columns = extract_options.get("columns")
+    videos = extract_options.get("videos")
+    if not is_label_source and label_path.exists():
+        extract_options.pop("columns", None)
+    if saved_run:
+        extract_options = _add_run_options(saved_run, extract_options)
+    cache = extract(source, **extract_options)
+    existing_path = imported_path or own_path
+    remembered = read_stored_columns(cache.directory, existing_path)
+    context = CacheContext(cache.fingerprints, cache.recipe.reading, remembered)
+    options = ImportOptions(videos, columns if imported_path else None, context)
+    existing = None
+    stored_task = read_stored_task(own_path)
+    if stored_task is None and existing_path.exists():
+        existing = read_manifest(existing_path, check_files=False, **options._asdict())
+    if saved_run and saved_run.task == SEGMENTATION:
+        task = task or SEGMENTATION
+    task = task or stored_task or detect_task(cache, existing)
     if task == SEGMENTATION and not cache.recipe.sampling.is_on_grid:
         raise VidriftError("Segmentation requires features on a time grid. Pass `fps`.")
     if task == SEGMENTATION and has_intervals(cache.manifest):
         cache = extract(source, **{**extract_options, "whole": True})
-    # Subdirectories of recordings name days or animals, and not what happens in them.
-    if existing is None and (task == CLASSIFICATION or cache.manifest.form != "folder"):
-        existing = cache.manifest
     _check_task(task, existing, label_path, has_intervals(cache.manifest))
-    return AnnotationSession(cache, label_path, task, existing, saved_run)
+    # Subdirectories of recordings name days or animals, and not what happens in them.
+    has_labels = task == CLASSIFICATION or cache.manifest.form != "folder"
+    return AnnotationSession(
+        cache,
+        label_path,
+        task,
+        cache.manifest if has_labels else None,
+        saved_run,
+        imported_path=imported_path,
+        import_options=options,
+    )
 
 
-def _resolve_label_path(path: Path) -> tuple[Path, Path | None]:
-    """Return the file to write, and the existing file to take labels from."""
-    if not path.exists():
-        if path.suffix.lower() != ".csv":
-            raise VidriftError(f"{path} does not exist, and a new `labels` file must end in .csv.")
-        return path.resolve(), None
-    if find_native_header(path):
-        return path.resolve(), path
-    copy = path.resolve().with_name(f"{path.stem}-annotated.csv")
-    if copy.exists() and not find_native_header(copy):
-        raise VidriftError(f"{copy} is not a vidrift label table. Correct its header, or move it.")
-    logger.info(f"{path} has another format and is left unchanged. Labels continue in {copy}.")
-    return copy, copy if copy.exists() else path
+def _add_run_options(run: Run, options: dict[str, Any]) -> dict[str, Any]:
+    """Complete the options of `extract` with the run's recipe and the directory of its cache."""
+    saved = run.get_saved_model()
+    recipe = saved.recipes[0]
+    sampling = recipe.sampling
+    values = vars(recipe) | vars(recipe.reading) | {sampling.mode: sampling.amount}
+    values["weights"] = BackboneAssets.from_directory(saved.backbones[0]).weights_file
+    if sampling.length > 1:
+        values["segment_length"] = sampling.length
+        values["segment_stride"] = sampling.stride if sampling.segment_steps == 1 else None
+    if recipe.int8:
+        values["precision"] = "int8"
+    given = {name: value for name, value in options.items() if value is not None}
+    if given.keys() & {*values, *SAMPLING_MODES, "preset"}:
+        return options
+    if Path(given.get("cache", DEFAULT_CACHE)) == DEFAULT_CACHE and saved.caches[0].exists():
+        given["cache"] = saved.caches[0].parent
+    return {name: values[name] for name in EXTRACT_PARAMETERS & values.keys()} | given
 
 
 def _check_task(task: str, labels: Manifest | None, path: Path, has_clip_intervals: bool) -> None:

@@ -9,15 +9,14 @@ from typing import NamedTuple, Self
 import numpy as np
 import xxhash
 
-from vidrift.annotation.intervals import TIME_DECIMALS, Interval
+from vidrift.annotation.intervals import TIME_DECIMALS, Interval, Labels
 from vidrift.annotation.items import Item
-from vidrift.annotation.store import Labels
 from vidrift.datasets import UNWATCHED
 
 WINDOW_SECONDS, MIN_WINDOW_STEPS, MAX_WINDOW_COUNT = 2.0, 3, 20_000
 WINDOWS_PER_AUDIT = 3
 # The first audit spans are never suggested, or the audit would be left with the easy ones.
-RESERVED_FRACTION, MAX_RESERVED_COUNT = 0.2, 200
+RESERVED_FRACTION, MAX_RESERVED_COUNT = 0.2, 1000
 
 
 class ItemSpan(NamedTuple):
@@ -63,14 +62,19 @@ class Candidates:
 
     @cached_property
     def audit_order(self) -> list[range]:
-        """Runs of rows, ordered by a hash: the order depends on neither labels nor predictions."""
-        runs = [
-            (f"{item.key} {row - first}", range(row, min(row + WINDOWS_PER_AUDIT, stop)))
-            for item, (first, stop) in zip(self.items, pairwise(self.offsets.tolist()), strict=True)
-            for row in range(first, stop, WINDOWS_PER_AUDIT)
-        ]
-        runs.sort(key=lambda run: xxhash.xxh3_64_intdigest(run[0].encode(errors="replace")))
-        return [rows for _, rows in runs]
+        """Runs of rows: one of each item in turn, in the order of their hashes.
+
+        The order depends on neither labels nor predictions.
+        """
+        runs = []
+        for item, (first, stop) in zip(self.items, pairwise(self.offsets.tolist()), strict=True):
+            starts = range(first, stop, WINDOWS_PER_AUDIT)
+            shuffled = sorted((_hash_text(f"{item.key} {row - first}"), row) for row in starts)
+            for rank, (_, row) in enumerate(shuffled):
+                rows = range(row, min(row + WINDOWS_PER_AUDIT, stop))
+                runs.append((rank, _hash_text(f"{rank} {item.key}"), rows))
+        runs.sort(key=lambda run: run[:2])
+        return [rows for *_, rows in runs]
 
     @cached_property
     def is_reserved(self) -> np.ndarray:
@@ -97,9 +101,8 @@ class Candidates:
         matrix = np.zeros((len(self.spans), len(classes)), bool)
         columns = {name: index for index, name in enumerate(classes)}
         for index, interval in iter_reviewed(self.items, labels):
-            matrix[self.find_rows(index, interval.start, interval.end), columns[interval.label]] = (
-                True
-            )
+            rows = self.find_rows(index, interval.start, interval.end)
+            matrix[rows, columns[interval.label]] = True
         return matrix
 
 
@@ -107,3 +110,7 @@ def iter_reviewed(items: Sequence[Item], labels: Labels) -> Iterator[tuple[int, 
     """Yield each reviewed interval with its item's index."""
     for index, item in enumerate(items):
         yield from ((index, row) for row in labels[item.key] if row.label != UNWATCHED)
+
+
+def _hash_text(text: str) -> int:
+    return xxhash.xxh3_64_intdigest(text.encode(errors="replace"))

@@ -1,13 +1,15 @@
 """Labelled intervals of one item, and the edits on them. A clip's label spans its duration."""
 
-from collections.abc import Iterable
+from bisect import bisect_right
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from vidrift.cache.track import merge_spans
+from vidrift.cache.track import FULL_SPAN, merge_spans
 from vidrift.datasets import BACKGROUND, UNWATCHED
 from vidrift.recipe import Span
 
 TIME_DECIMALS = 6
+ACCEPTED, MANUAL, AUDIT = "accepted", "manual", "audit"  # values of `Interval.source`
 Cells = tuple[tuple[str, str], ...]
 
 
@@ -19,7 +21,19 @@ class Interval(NamedTuple):
     end: float
     label: str
     source: str = ""
-    cells: Cells = ()  # the row's other non-empty cells by heading, such as its group or a comment
+    cells: Cells = ()  # the row's other non-empty cells, such as its group, sorted by heading
+
+    @property
+    def span(self) -> Span:
+        return self.start, self.end
+
+    @property
+    def is_manual(self) -> bool:
+        """Whether a person made this label: on the page, in a blind check or in another program."""
+        return self.label != UNWATCHED and self.source != ACCEPTED
+
+
+Labels = Mapping[str, list[Interval]]  # sorted intervals by item key; never modified in place
 
 
 def find_uncovered_spans(span: Span, others: Iterable[Span]) -> list[Span]:
@@ -33,7 +47,7 @@ def find_uncovered_spans(span: Span, others: Iterable[Span]) -> list[Span]:
 
 
 def find_unreviewed_spans(intervals: Iterable[Interval], span: Span) -> list[Span]:
-    return find_uncovered_spans(span, ((i.start, i.end) for i in intervals if i.label != UNWATCHED))
+    return find_uncovered_spans(span, (row.span for row in intervals if row.label != UNWATCHED))
 
 
 def remove_span(
@@ -49,7 +63,7 @@ def remove_span(
         ):
             result.append(interval)
         else:
-            parts = find_uncovered_spans((interval.start, interval.end), [span])
+            parts = find_uncovered_spans(interval.span, [span])
             result.extend(interval._replace(start=start, end=end) for start, end in parts)
     return result
 
@@ -67,23 +81,62 @@ def insert_interval(
 
 
 def normalize_intervals(intervals: Iterable[Interval], unwatched: Interval) -> list[Interval]:
-    """Sort the intervals, and fill the gaps within the span of `unwatched` with parts of it.
+    """Return sorted intervals that tile the span of `unwatched`, which also fills the gaps.
 
-    Intervals that differ only in their times are merged if they overlap. Adjacent ones are merged
-    only for background, because two adjacent bouts of a behaviour may be counted separately.
+    An event has priority over background, and both over unreviewed time. Intervals that differ
+    only in their times are merged if they overlap. Adjacent events stay separate.
     """
+    clipped = clip_intervals(intervals, [unwatched.span])
+    result = [row for row in clipped if row.label not in (BACKGROUND, UNWATCHED)]
+    background = [row for row in clipped if row.label == BACKGROUND]
+    unreviewed = [row for row in clipped if row.label == UNWATCHED]
+    for layer in (background, unreviewed, [unwatched]):
+        gaps = find_uncovered_spans(unwatched.span, (row.span for row in result))
+        result += clip_intervals(layer, gaps)
     merged: list[Interval] = []
-    reviewed = (interval for interval in intervals if interval.label != UNWATCHED)
-    for interval in sorted(reviewed, key=lambda interval: (interval[3:], interval.start)):
-        last = merged[-1] if merged and merged[-1][3:] == interval[3:] else None
-        if last and (
-            interval.start < last.end or (interval.start == last.end and last.label == BACKGROUND)
-        ):
-            merged[-1] = last._replace(end=max(last.end, interval.end))
+    for row in sorted(result, key=lambda row: (row[3:], row.start)):
+        last = merged[-1] if merged and merged[-1][3:] == row[3:] else None
+        is_event = row.label not in (BACKGROUND, UNWATCHED)
+        if last and (row.start < last.end or (row.start == last.end and not is_event)):
+            merged[-1] = last._replace(end=max(last.end, row.end))
         else:
-            merged.append(interval)
-    gaps = find_unreviewed_spans(merged, (unwatched.start, unwatched.end))
-    return sorted([*merged, *(unwatched._replace(start=start, end=end) for start, end in gaps)])
+            merged.append(row)
+    return sorted(merged)
+
+
+def clip_intervals(intervals: Iterable[Interval], spans: Sequence[Span]) -> list[Interval]:
+    """Return the parts of `intervals` within `spans`, which must be sorted and disjoint."""
+    ends = [end for _, end in spans]
+    parts = []
+    for row in intervals:
+        index = bisect_right(ends, row.start)
+        while index < len(spans) and spans[index][0] < row.end:
+            start, end = spans[index]
+            parts.append(row._replace(start=max(row.start, start), end=min(row.end, end)))
+            index += 1
+    return parts
+
+
+def find_lost_intervals(before: Iterable[Interval], after: Sequence[Interval]) -> list[Interval]:
+    """Return the parts of the manual labels in `before` whose class `after` does not keep."""
+    removed = [row for row in set(before).difference(after) if row.is_manual]
+    lost = []
+    for label in {row.label for row in removed}:
+        kept = (row.span for row in after if row.label == label)
+        gaps = find_uncovered_spans(FULL_SPAN, kept)
+        lost += clip_intervals((row for row in removed if row.label == label), gaps)
+    return sorted(lost)
+
+
+def snap_span(span: Span, intervals: Iterable[Interval], tolerance: float) -> Span:
+    """Move each end to the nearest edge of `intervals` that is less than `tolerance` away."""
+    edges = {edge for row in intervals for edge in row.span}
+
+    def snap_time(seconds: float) -> float:
+        nearest = min(edges, key=lambda edge: abs(edge - seconds))
+        return nearest if abs(nearest - seconds) < tolerance else seconds
+
+    return snap_time(span[0]), snap_time(span[1])
 
 
 def has_overlap(intervals: Iterable[Interval]) -> bool:
@@ -98,27 +151,3 @@ def has_overlap(intervals: Iterable[Interval]) -> bool:
                 continue
         latest = interval
     return False
-
-
-def replay_edits(
-    base: list[Interval], edited: list[Interval], target: list[Interval], allows_overlap: bool
-) -> list[Interval]:
-    """Apply the net difference between `base` and `edited` to `target`: a three-way merge."""
-    for old in _find_missing_intervals(base, edited):
-        target = remove_span(target, (old.start, old.end), old.label)
-    for new in _find_missing_intervals(edited, base):
-        target = insert_interval(target, new, allows_overlap)
-    return target
-
-
-def _find_missing_intervals(intervals: list[Interval], others: list[Interval]) -> list[Interval]:
-    """Return the reviewed parts of `intervals` that `others` lacks with equal label and source."""
-    return [
-        interval._replace(start=start, end=end)
-        for interval in sorted(set(intervals).difference(others))
-        if interval.label != UNWATCHED
-        for start, end in find_uncovered_spans(
-            (interval.start, interval.end),
-            ((other.start, other.end) for other in others if other[3:5] == interval[3:5]),
-        )
-    ]

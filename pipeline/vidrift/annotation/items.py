@@ -11,8 +11,9 @@ from vidrift.annotation.intervals import TIME_DECIMALS
 from vidrift.cache import Cache
 from vidrift.datasets import Clip, Manifest, make_clip_id
 from vidrift.datasets.matching import get_relative_path
+from vidrift.datasets.values import parse_clip_id
 from vidrift.errors import VidriftError, format_list
-from vidrift.runs.run import CLASSIFICATION, SEGMENTATION
+from vidrift.model_selection.target_types import CLASSIFICATION, SEGMENTATION
 
 # The median duration from which videos are recordings. Directory names suggest labelled clips.
 MIN_RECORDING_SECONDS, MIN_LABELLED_RECORDING_SECONDS = 20.0, 120.0
@@ -49,9 +50,14 @@ def get_recording(clip: Clip) -> Clip:
     return clip._replace(id=clip_id, labels=(), start=None, end=None, source=None)
 
 
+def get_individual(clip: Clip) -> str | None:
+    """Return the individual if it distinguishes `clip` from other clips of the same video."""
+    return parse_clip_id(clip.id)[4]
+
+
 def make_item_key(clip: Clip, label_directory: Path) -> str:
     relative_path = Path(os.path.relpath(clip.path, label_directory)).as_posix()
-    return make_clip_id(relative_path, clip.start, clip.end, clip.crop)
+    return make_clip_id(relative_path, clip.start, clip.end, clip.crop, get_individual(clip))
 
 
 def list_items(cache: Cache, task: str, label_directory: Path) -> tuple[Cache, list[Item]]:

@@ -1,73 +1,49 @@
-"""The history of a label file, from which the base of an outdated copy is identified.
-
-A spreadsheet saves the rows that it loaded, without the labels that were added since. Comparing
-its output with each earlier version separates the user's edits from those omissions.
-"""
+"""Converts a state directory of format 1, a journal of changes and a file of settings."""
 
 import json
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
-from vidrift.annotation.intervals import Interval
+from vidrift.annotation.classes import LabelClass
+from vidrift.annotation.database import (
+    Change,
+    LabelDatabase,
+    Revision,
+    RevisionKind,
+    Settings,
+    parse_interval,
+)
+from vidrift.errors import VidriftError
+from vidrift.files import read_json
 
-
-class Change(NamedTuple):
-    removed: frozenset[Interval]
-    added: frozenset[Interval]
-
-
-class Journal:
-    """An append-only list of changes, one JSON line each. It is advisory: labels are in the csv."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self.changes: list[Change] = []
-        self.head: set[Interval] = set()
-        valid_size = 0
-        # Reading stops at an incomplete line, which a kill can leave.
-        with suppress(OSError, ValueError, TypeError), path.open("rb") as file:
-            for line in file:
-                if line.endswith(b"\n"):
-                    self._apply(Change(*map(_parse_intervals, json.loads(line))))
-                    valid_size += len(line)
-        with path.open("ab") as file:
-            file.truncate(valid_size)
-
-    def append(self, change: Change) -> None:
-        if change.removed or change.added:
-            self._apply(change)
-            with suppress(OSError), self._path.open("a") as file:
-                file.write(json.dumps([list(change.removed), list(change.added)]) + "\n")
-
-    def _apply(self, change: Change) -> None:
-        self.changes.append(change)
-        self.head.difference_update(change.removed)
-        self.head.update(change.added)
-
-    def find_base(self, rows: set[Interval]) -> set[Interval]:
-        """Return the version that `rows` was most probably edited from."""
-        size = len(self.head)
-        common_count = head_common_count = len(rows & self.head)
-        min_distance, best_depth = size - 2 * common_count, 0  # omits the constant len(rows)
-        for depth, change in enumerate(reversed(self.changes[1:]), 1):
-            size += len(change.removed) - len(change.added)
-            common_count += len(rows & change.removed) - len(rows & change.added)
-            # An unrelated file is nearest to the smallest version, without being derived from it.
-            is_related = common_count > head_common_count or (
-                common_count == head_common_count and 2 * common_count >= size
-            )
-            if is_related and size - 2 * common_count < min_distance:
-                min_distance, best_depth = size - 2 * common_count, depth
-        base = set(self.head)
-        for change in reversed(self.changes[len(self.changes) - best_depth :]):
-            base.difference_update(change.added)
-            base.update(change.removed)
-        return base
+JOURNAL_NAME = "journal.jsonl"
 
 
-def _parse_intervals(rows: list) -> frozenset[Interval]:
-    return frozenset(
-        Interval(str(item), float(start), float(end), label, source, tuple(map(tuple, cells)))
-        for item, start, end, label, source, cells in rows
-    )
+def import_journal(directory: Path, database: LabelDatabase) -> None:
+    """Add a revision for each complete line of the journal in `directory`, which is not changed."""
+    settings = _read_settings(directory / "settings.json")
+    with database.open_transaction():
+        for number, change in enumerate(_read_changes(directory / JOURNAL_NAME), 1):
+            revision = Revision(RevisionKind.BASE, f"Version {number} of the label file")
+            database.add_revision(revision, change, settings)
+
+
+def _read_changes(path: Path) -> list[Change]:
+    changes = []
+    # Reading stops at an incomplete line, which a kill can leave.
+    with suppress(OSError, ValueError, TypeError), path.open("rb") as file:
+        for line in file:
+            removed, added = json.loads(line)
+            changes.append(Change({*map(parse_interval, removed)}, {*map(parse_interval, added)}))
+    return changes
+
+
+def _read_settings(path: Path) -> Settings:
+    with suppress(VidriftError, TypeError, KeyError, ValueError):  # the labels imply defaults
+        stored = read_json(path, "")
+        classes = [
+            LabelClass(str(name), str(key), int(color_index))
+            for name, key, color_index in stored["classes"]
+        ]
+        return Settings(tuple(classes), bool(stored["allows_overlap"]))
+    return Settings()

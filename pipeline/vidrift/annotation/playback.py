@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from vidrift.annotation.frame_decoding import FrameDecoder, TimedFrames, open_decoder
 from vidrift.annotation.items import Item
 from vidrift.errors import VideoError
 from vidrift.recipe import ReadOptions
 from vidrift.video.demuxing import translate_av_errors
 from vidrift.video.frames import DecodedFrame
+from vidrift.video.random_access import FrameDecoder, TimedFrames, open_decoder
 
 MAX_FRAME_WIDTH_OR_HEIGHT = 1280
 JPEG_QUALITY = 88

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from vidrift.annotation.candidates import Candidates, ItemSpan
-from vidrift.annotation.store import Labels
-from vidrift.model_selection.metrics import Metrics, compute_macro_f1
+from vidrift.annotation.intervals import AUDIT, Labels
 from vidrift.model_selection.targets import Targets
 from vidrift.retrieval.embeddings import ClipEmbeddings
+from vidrift.runs import Run
 
 
 class PredictedSpan(NamedTuple):
@@ -18,26 +18,6 @@ class PredictedSpan(NamedTuple):
     end: float
     label: str
     confidence: float | None  # a segmentation run stores none
-
-
-class AuditScore(NamedTuple):
-    """Scores from 0 to 1 on the audited clips or spans, with a 95% interval for `value`."""
-
-    metric: str
-    value: float
-    low: float
-    high: float
-    chance: float
-    f1: float
-    span_count: int
-
-    @classmethod
-    def compute(cls, metrics: Metrics, y_pred: np.ndarray, span_count: int) -> "AuditScore | None":
-        if not metrics.y_true.any():
-            return None
-        low, high = map(float, metrics.compute_interval())
-        f1 = compute_macro_f1(metrics.y_true, y_pred)
-        return cls(metrics.name, metrics.score(), low, high, metrics.chance, f1, span_count)
 
 
 class LabelledSamples(NamedTuple):
@@ -54,18 +34,18 @@ class Predictor(ABC):
     """One thread calls `compute_embeddings`, then `update`. Others read the results at any time.
 
     Attributes:
+        head_name: The head that is fitted, here and for a saved run.
         candidates: The spans that can be suggested.
         embeddings: Their embeddings, or None until `compute_embeddings` has returned.
         uncertainty: Their uncertainty from 0 to 1, or None without a model.
-        score: The current model's score on the audited labels, or None.
         status: Why there is no model, or an empty string.
         progress: The fraction of the footage that the current model has predicted.
     """
 
+    head_name: str
     candidates: Candidates
     embeddings: ClipEmbeddings | None = None
     uncertainty: np.ndarray | None = None
-    score: AuditScore | None = None
     status = ""
     progress = 0.0
     focus = ItemSpan(0, 0, 0)  # the span on display, which is predicted first
@@ -74,6 +54,14 @@ class Predictor(ABC):
     @abstractmethod
     def compute_embeddings(self) -> Iterator[None]:
         """Set `embeddings`. It yields at the points where it may be abandoned."""
+
+    @abstractmethod
+    def select_training_labels(self, labels: Labels) -> Labels:
+        """Return `labels`, with the blind checks and the footage related to them as unreviewed."""
+
+    @abstractmethod
+    def predict_with_run(self, run: Run) -> list[list[PredictedSpan]]:
+        """Return the predictions of a saved run's model for each item."""
 
     @abstractmethod
     def update(self, labels: Labels) -> Iterator[None]:
@@ -94,6 +82,7 @@ class Predictor(ABC):
         """Return a number that changes when the item's predictions do."""
 
 
-def describe_missing_labels(requirement: str, has_audit: bool) -> str:
+def describe_missing_labels(requirement: str, labels: Labels) -> str:
+    has_audit = any(row.source == AUDIT for rows in labels.values() for row in rows)
     reason = " Blind checks and footage like them are not trained on." if has_audit else ""
     return f"Label {requirement} to get predictions.{reason}"

@@ -1,4 +1,4 @@
-"""The queues of spans to review: active learning, search, probable errors and the audit."""
+"""The queues of spans to review: active learning, search and probable errors."""
 
 from collections.abc import Iterable, Sequence
 from itertools import islice
@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from vidrift.annotation.candidates import ItemSpan, iter_reviewed
-from vidrift.annotation.intervals import find_unreviewed_spans
+from vidrift.annotation.intervals import Interval, find_unreviewed_spans
 from vidrift.annotation.predictor import PredictedSpan, Predictor
 from vidrift.annotation.store import LabelStore
-from vidrift.datasets import BACKGROUND
+from vidrift.datasets import BACKGROUND, UNWATCHED
 from vidrift.datasets.values import quote_text
 from vidrift.errors import VidriftError
 from vidrift.retrieval.active_learning import (
@@ -35,16 +35,18 @@ class SuggestionQueues:
         self._store, self._predictor, self._candidates = store, predictor, predictor.candidates
         self._is_skipped = np.zeros(len(self._candidates.spans), bool)
         self._skipped_spans: set[ItemSpan] = set()
-        self.skipped_audits: set[ItemSpan] = set()
-        self.pending_audit: ItemSpan | None = None
+        self._confirmed = store.database.read_marks("confirmed")
 
     def skip(self, span: ItemSpan) -> None:
-        if span == self.pending_audit:
-            self.skipped_audits.add(span)
-            self.pending_audit = None
-        else:
-            self._skipped_spans.add(span)
-            self._is_skipped[self._candidates.find_rows(*span)] = True
+        self._skipped_spans.add(span)
+        self._is_skipped[self._candidates.find_rows(*span)] = True
+
+    def confirm_labels(self, span: ItemSpan) -> None:
+        """Never dispute the current labels of `span` again, in this session or a later one."""
+        key = self._candidates.items[span.item_index].key
+        mark = (key, span.start, span.end, sorted({row.label for row in self._find_rows(span)}))
+        self._store.database.add_mark("confirmed", mark)
+        self._confirmed.append(mark)
 
     def suggest_next(self, count: int, target: str | None = None) -> list[Suggestion]:
         """Return the most informative spans, or with `target` probable examples of that class."""
@@ -77,48 +79,62 @@ class SuggestionQueues:
         if samples is None or len(np.unique(samples.targets.matrix, axis=0)) < 2:
             return []
         probabilities = samples.embeddings.predict_held_out(samples.rows, samples.targets)
+        decisions = samples.targets.type.make_identity_calibration().decide(probabilities)
         suggestions = []
         for row in rank_label_errors(probabilities, samples.targets):
             span, values = samples.spans[row], probabilities[row]
-            is_selected = values > 0.5 if samples.targets.multi_label else values == values.max()
             held_out = [
                 PredictedSpan(span.start, span.end, samples.classes[column], float(values[column]))
-                for column in np.flatnonzero(is_selected)
+                for column in np.flatnonzero(decisions[row])
             ]
             suggestions.append(Suggestion(span, held_out))
         return self.filter_mistakes(suggestions, count)
 
     def filter_mistakes(self, suggestions: Iterable[Suggestion], count: int) -> list[Suggestion]:
-        """Keep the suggestions whose held-out prediction still differs from the current label."""
+        """Keep the unconfirmed suggestions whose held-out prediction differs from the label.
 
-        def is_unresolved(suggestion: Suggestion) -> bool:
-            (index, start, end), predicted = suggestion.span, suggestion.held_out or []
-            intervals = self._store.labels[self._candidates.items[index].key]
-            names = {row.label for row in intervals if row.start <= (start + end) / 2 < row.end}
-            is_skipped = suggestion.span in self._skipped_spans
-            return not is_skipped and names != {span.label for span in predicted}
-
-        return list(islice(filter(is_unresolved, suggestions), count))
+        Each is cut to the label at its midpoint, so that a decision leaves its neighbours intact.
+        """
+        unresolved = []
+        for span, held_out in suggestions:
+            rows = self._find_rows(span)
+            names = {row.label for row in rows}
+            if not rows or names == {item.label for item in held_out or ()}:
+                continue
+            start = max(span.start, *(row.start for row in rows))
+            end = min(span.end, *(row.end for row in rows))
+            span = ItemSpan(span.item_index, start, end)
+            if not self._is_confirmed(span, names):
+                unresolved.append(Suggestion(span, held_out))
+            if len(unresolved) == count:
+                break
+        return unresolved
 
     def filter_matches(self, spans: Sequence[ItemSpan], count: int) -> list[Suggestion]:
-        """Keep the search results that are mostly unreviewed."""
+        """Keep the search results that are mostly unreviewed, and not reserved."""
+        is_reserved = self._candidates.is_reserved
         available = (
             span
             for span in spans
             if span not in self._skipped_spans
+            and not is_reserved[self._candidates.find_rows(*span)].all()
             and 2 * self._get_unreviewed_seconds(span) > span.end - span.start
         )
         return list(map(Suggestion, islice(available, count)))
 
-    def draw_audit(self) -> list[Suggestion]:
-        """Return the pending random draw, or else the next one that is entirely unreviewed."""
-        if self.pending_audit is None:
-            for span in map(self._candidates.get_span, self._candidates.audit_order):
-                is_unreviewed = self._find_gaps(span) == [span[1:]]
-                if is_unreviewed and span not in self.skipped_audits:
-                    self.pending_audit = span
-                    break
-        return [Suggestion(self.pending_audit)] if self.pending_audit else []
+    def _find_rows(self, span: ItemSpan) -> list[Interval]:
+        """Return the labels at the midpoint of `span`."""
+        intervals = self._store.labels[self._candidates.items[span.item_index].key]
+        midpoint = (span.start + span.end) / 2
+        return [r for r in intervals if r.start <= midpoint < r.end and r.label != UNWATCHED]
+
+    def _is_confirmed(self, span: ItemSpan, names: set[str]) -> bool:
+        item_key = self._candidates.items[span.item_index].key
+        midpoint = (span.start + span.end) / 2
+        return any(
+            key == item_key and start <= midpoint < end and set(labels) == names
+            for key, start, end, labels in self._confirmed
+        )
 
     def _find_gaps(self, span: ItemSpan) -> list[tuple[float, float]]:
         intervals = self._store.labels[self._candidates.items[span.item_index].key]

@@ -2,36 +2,39 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import pairwise, starmap
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from vidrift.annotation.candidates import WINDOWS_PER_AUDIT, Candidates, ItemSpan, iter_reviewed
-from vidrift.annotation.intervals import TIME_DECIMALS, has_overlap
-from vidrift.annotation.items import Item
+from vidrift.annotation.candidates import Candidates, ItemSpan, iter_reviewed
+from vidrift.annotation.intervals import (
+    AUDIT,
+    TIME_DECIMALS,
+    Labels,
+    clip_intervals,
+    find_uncovered_spans,
+    normalize_intervals,
+)
+from vidrift.annotation.label_table import LabelTable
 from vidrift.annotation.predictor import (
-    AuditScore,
     LabelledSamples,
     PredictedSpan,
     Predictor,
     describe_missing_labels,
 )
-from vidrift.annotation.step_descriptors import DescriptorHead, describe_recording, fit_step_encoder
-from vidrift.annotation.store import Labels
 from vidrift.cache import Cache
-from vidrift.cache.sequences import as_sequences
-from vidrift.cache.track import merge_spans
-from vidrift.datasets import BACKGROUND
-from vidrift.model_selection.metrics import Metrics
+from vidrift.datasets import Manifest
+from vidrift.inference import load_model
 from vidrift.model_selection.relations import factorize
-from vidrift.model_selection.splits import AUDIT
+from vidrift.model_selection.target_types import CLASSES
 from vidrift.model_selection.targets import Targets
 from vidrift.retrieval.active_learning import compute_uncertainty
 from vidrift.retrieval.embeddings import ClipEmbeddings
-from vidrift.segmentation.heads import RecordingView, StepHead, StepPrediction
-from vidrift.segmentation.steps import get_step_edges
-from vidrift.segmentation.timeline import find_runs
+from vidrift.runs import Run
+from vidrift.segmentation.heads import RecordingView, ReservoirStepHead, StepPrediction
+from vidrift.segmentation.recordings import collect_cached_recordings
+from vidrift.segmentation.steps import StepLabels, get_step_edges
 
 BLOCK_STEPS = 4096
 DECODING_MARGIN_STEPS = 100  # on each side of a block, so that events continue across blocks
@@ -52,10 +55,15 @@ class BlockPrediction(NamedTuple):
 
 
 class RecordingPredictor(Predictor):
-    def __init__(self, cache: Cache, items: Sequence[Item]) -> None:
-        self._items, self._revision, self._channels = items, 0, cache.step_shape[0]
+    head_name = "reservoir"
+
+    def __init__(self, cache: Cache, table: LabelTable) -> None:
+        items = list(table.items.values())
+        self._cache = cache
+        self._table = table
+        self._items = items
+        self._revision = 0
         self._recordings = [RecordingView(cache.sequences([item.clip.id]), 0) for item in items]
-        self._video_codes = factorize([cache.fingerprints[item.clip.path] for item in items])
         # Step i of an item lasts from edges[i] to edges[i + 1].
         self._edges = [np.r_[0, get_step_edges(cache, item.clip)[1:-1], item.end] for item in items]
         self._blocks = [
@@ -66,38 +74,45 @@ class RecordingPredictor(Predictor):
             for index, view in enumerate(self._recordings)
         ]
         self._predictions: dict[Block, BlockPrediction] = {}
-        self._descriptors: list[np.ndarray] = []
         self.candidates = Candidates.from_recordings(items, sum(map(len, self._recordings)))
 
     def compute_embeddings(self) -> Iterator[None]:
-        encoder = fit_step_encoder(self._recordings)
-        for recording in self._recordings:
-            self._descriptors.append(describe_recording(encoder, recording))
-            yield
         rows = range(len(self.candidates.spans))
-        self.embeddings = self._embed_spans(
-            [self.candidates.get_span(rows[r : r + 1]) for r in rows]
-        )
+        spans = [self.candidates.get_span(range(row, row + 1)) for row in rows]
+        self.embeddings = self._embed_spans(spans)
+        yield
+
+    def select_training_labels(self, labels: Labels) -> Labels:
+        fingerprints = self._cache.fingerprints
+        excluded = defaultdict(list)  # by video, which several items may show
+        for index, row in iter_reviewed(self._items, labels):
+            if row.source == AUDIT:
+                span = row.start - AUDIT_GAP_SECONDS, row.end + AUDIT_GAP_SECONDS
+                excluded[fingerprints[self._items[index].clip.path]].append(span)
+        selected = {}
+        for item in self._items:
+            rows = labels[item.key]
+            if spans := excluded[fingerprints[item.clip.path]]:
+                kept = clip_intervals(rows, find_uncovered_spans((item.start, item.end), spans))
+                rows = normalize_intervals(kept, self._table.make_interval(item.key, rows))
+            selected[item.key] = rows
+        return selected
+
+    def predict_with_run(self, run: Run) -> list[list[PredictedSpan]]:
+        head = load_model(run).head
+        return [
+            [PredictedSpan(*interval) for interval in head.predict(view).to_intervals(edges)]
+            for view, edges in zip(self._recordings, self._edges, strict=True)
+        ]
 
     def update(self, labels: Labels) -> Iterator[None]:
-        reviewed = list(iter_reviewed(self._items, labels))
-        multi_label = has_overlap(interval for _, interval in reviewed)
-        classes = sorted({interval.label for _, interval in reviewed})
-        matrices = [np.zeros((len(view), len(classes)), bool) for view in self._recordings]
-        audited = defaultdict(list)
-        # Long intervals go first, so that an event shorter than a step keeps that step.
-        for index, interval in sorted(reviewed, key=lambda pair: pair[1].start - pair[1].end):
-            steps = self._find_steps(ItemSpan(index, interval.start, interval.end))
-            matrices[index][steps] &= multi_label
-            matrices[index][steps, classes.index(interval.label)] = True
-            if interval.source == AUDIT:
-                audited[index].append((interval.start, interval.end))
-        audits = [ItemSpan(i, *span) for i, spans in audited.items() for span in merge_spans(spans)]
-        head = self._fit_head(matrices, classes, multi_label, audits)
+        head = self._fit_head(self.select_training_labels(labels))
         if head is None:
             requirement = "an interval of two classes, or of one class and background,"
-            self.status = describe_missing_labels(requirement, bool(audits))
-            self._predictions, self.score, self.uncertainty, self.progress = {}, None, None, 0.0
+            self.status = describe_missing_labels(requirement, labels)
+            self._predictions = {}
+            self.uncertainty = None
+            self.progress = 0.0
             yield
             return
         if self.uncertainty is None:
@@ -106,11 +121,10 @@ class RecordingPredictor(Predictor):
         pending = {block for blocks in self._blocks for block in blocks}
         block_count = len(pending)
         while pending:
-            pending.remove(block := min(pending, key=self._get_priority))
+            block = min(pending, key=self._get_priority)
+            pending.remove(block)
             self._predict_block(head, block)
             self.progress = 1 - len(pending) / block_count
-            if len(pending) == block_count - 1:
-                self.score = self._score_audits(head, matrices, classes, audits)
             yield
 
     def get_predictions(self, item_index: int) -> list[PredictedSpan]:
@@ -152,47 +166,35 @@ class RecordingPredictor(Predictor):
         spans, names, groups = map(list, zip(*(samples[index] for index in order), strict=True))
         classes = sorted(set(names))
         matrix = (np.array(names)[:, None] == classes).astype(np.float32)
-        targets = Targets(matrix, factorize(groups), False)
+        targets = Targets(matrix, factorize(groups), CLASSES)
         return LabelledSamples(
             spans, self._embed_spans(spans), np.arange(len(spans)), classes, targets
         )
 
-    def _find_steps(self, span: ItemSpan) -> slice:
-        """Return the steps that start in `span`, or else the one that contains its start."""
-        starts = self._edges[span.item_index][:-1]
-        low, high = starts.searchsorted([span.start, span.end]).tolist()
-        return slice(low, high) if low < high else slice(low - 1, low)
-
     def _embed_spans(self, spans: Sequence[ItemSpan]) -> ClipEmbeddings:
-        clips = [self._descriptors[span.item_index][self._find_steps(span)] for span in spans]
-        return ClipEmbeddings.compute(as_sequences(clips), use_subspace=False)
+        clips = [
+            self._items[index].clip._replace(id=str(row), start=start, end=end)
+            for row, (index, start, end) in enumerate(spans)
+        ]
+        sequences = self._cache.with_manifest(Manifest("spans", clips)).sequences()
+        return ClipEmbeddings.compute(sequences, use_subspace=False)
 
-    def _fit_head(
-        self,
-        matrices: list[np.ndarray],
-        classes: list[str],
-        multi_label: bool,
-        audits: list[ItemSpan],
-    ) -> StepHead | None:
-        """Fit on the reviewed steps that are not near an audited span of the same video."""
-        masks = [matrix.any(1) for matrix in matrices]
-        for index, start, end in audits:
-            for copy in np.flatnonzero(self._video_codes == self._video_codes[index]).tolist():
-                span = ItemSpan(copy, start - AUDIT_GAP_SECONDS, end + AUDIT_GAP_SECONDS)
-                masks[copy][self._find_steps(span)] = False
-        is_trained = np.any([m[mask].any(0) for m, mask in zip(matrices, masks, strict=True)], 0)
-        if is_trained.sum() < 2:
+    def _fit_head(self, labels: Labels) -> ReservoirStepHead | None:
+        """Fit on the step labels that `train` derives from the same label file."""
+        if len({row.label for _, row in iter_reviewed(self._items, labels)}) < 2:
             return None
-        if multi_label:
-            is_trained &= np.array(classes) != BACKGROUND
-        indices = [index for index, mask in enumerate(masks) if mask.any()]
-        targets = [matrices[index][:, is_trained] for index in indices]
-        return DescriptorHead(self._channels).fit(
-            [self._descriptors[index] for index in indices],
-            targets if multi_label else [matrix.argmax(1) for matrix in targets],
-            [masks[index] for index in indices],
-            classes=[name for name, is_used in zip(classes, is_trained, strict=True) if is_used],
-            is_complete=False,
+        cache = self._cache.with_manifest(self._table.make_manifest(labels))
+        recordings, _ = collect_cached_recordings([cache], partial=False)
+        edges = [get_step_edges(cache, recording.full_clip) for recording in recordings]
+        steps = StepLabels(recordings, edges, cache.manifest)
+        clips = [recording.clip for recording in steps.recordings]
+        sequences = self._cache.with_manifest(Manifest("labelled", clips)).sequences()
+        matrices = [recording.labels for recording in steps.recordings]
+        return ReservoirStepHead().fit(
+            [RecordingView(sequences, index) for index in range(len(clips))],
+            matrices if steps.manifest.multi_label else [matrix.argmax(1) for matrix in matrices],
+            [recording.is_watched for recording in steps.recordings],
+            classes=steps.classes,
         )
 
     def _get_priority(self, block: Block) -> tuple[bool, bool, int]:
@@ -204,67 +206,24 @@ class RecordingPredictor(Predictor):
         is_visible = is_open and start < focus.end and focus.start < end
         return not has_playhead, not is_visible, previous.revision if previous else 0
 
-    def _predict_steps(self, head: StepHead, index: int, steps: slice) -> StepPrediction:
-        view, first = self._descriptors[index], max(steps.start - DECODING_MARGIN_STEPS, 0)
-        prediction = head.predict(view, first, min(steps.stop + DECODING_MARGIN_STEPS, len(view)))
-        core = slice(steps.start - first, steps.stop - first)
-        return prediction._replace(
-            probabilities=prediction.probabilities[core], labels=prediction.labels[core]
-        )
-
-    def _predict_block(self, head: StepHead, block: Block) -> None:
-        prediction = self._predict_steps(head, block.item_index, slice(block.start, block.stop))
+    def _predict_block(self, head: ReservoirStepHead, block: Block) -> None:
+        view = self._recordings[block.item_index]
+        first = max(block.start - DECODING_MARGIN_STEPS, 0)
+        padded = head.predict(view, first, min(block.stop + DECODING_MARGIN_STEPS, len(view)))
+        core = slice(block.start - first, block.stop - first)
+        probabilities = padded.probabilities[core]
+        is_selected = padded.labels[core]
         edges = self._edges[block.item_index][block.start : block.stop + 1]
-        probabilities, is_selected = prediction.probabilities, prediction.labels
-        if head.multi_label_:
+        intervals = StepPrediction(probabilities, is_selected, padded.classes).to_intervals(edges)
+        multi_label = not head.target_type_.is_exclusive
+        if multi_label:
             confidence = np.where(is_selected, probabilities, 1 - probabilities).min(1)
-            is_background = ~is_selected.any(1)
-            prediction = StepPrediction(
-                np.column_stack([probabilities, confidence]),
-                np.column_stack([is_selected, is_background]),
-                [*prediction.classes, BACKGROUND],
-            )
         else:
             confidence = (probabilities * is_selected).sum(1)
-        times = edges.tolist()
-        spans = [
-            PredictedSpan(times[start], times[stop], name, float(values[start:stop].mean()))
-            for name, values, mask in zip(
-                prediction.classes, prediction.probabilities.T, prediction.labels.T, strict=True
-            )
-            for start, stop in find_runs(mask)
-        ]
         rows = self.candidates.find_rows(block.item_index, edges[0], edges[-1])
         steps = (edges.searchsorted(self.candidates.midpoints[rows]) - 1).clip(0, len(edges) - 2)
         assert self.uncertainty is not None
-        self.uncertainty[rows] = compute_uncertainty(probabilities[steps], head.multi_label_)
+        self.uncertainty[rows] = compute_uncertainty(probabilities[steps], multi_label)
         self._revision += 1
-        self._predictions[block] = BlockPrediction(self._revision, sorted(spans), confidence)
-
-    def _score_audits(
-        self, head: StepHead, matrices: list[np.ndarray], classes: list[str], audits: list[ItemSpan]
-    ) -> AuditScore | None:
-        if not audits:
-            return None
-        steps = list(map(self._find_steps, audits))
-        y_true = np.vstack([matrices[a.item_index][s] for a, s in zip(audits, steps, strict=True)])
-        predictions = [
-            self._predict_steps(head, a.item_index, s) for a, s in zip(audits, steps, strict=True)
-        ]
-        columns = [classes.index(name) for name in head.classes_]
-        y_score, y_pred = np.zeros((2, *y_true.shape), np.float32)
-        y_score[:, columns] = np.vstack([prediction.probabilities for prediction in predictions])
-        y_pred[:, columns] = np.vstack([prediction.labels for prediction in predictions])
-        groups = np.repeat(np.arange(len(steps)), [item.stop - item.start for item in steps])
-        if head.multi_label_:
-            y_true &= np.array(classes) != BACKGROUND
-        metrics = Metrics(
-            y_true.astype(np.float32),
-            y_score if head.multi_label_ else y_pred,
-            groups,
-            head.multi_label_,
-        )
-        # Adjacent audit spans have been merged.
-        row_counts = [rows.stop - rows.start for rows in starmap(self.candidates.find_rows, audits)]
-        span_count = sum(-(-count // WINDOWS_PER_AUDIT) for count in row_counts)
-        return AuditScore.compute(metrics, y_pred, span_count)
+        spans = [PredictedSpan(*interval) for interval in intervals]
+        self._predictions[block] = BlockPrediction(self._revision, spans, confidence)

@@ -38,12 +38,12 @@ FRAME_HEADER = struct.Struct("<ddI")  # start and end in seconds, and the JPEG's
 def get_status(session: AnnotationSession, document: Any) -> views.Document:
     session.predictor.focus = span = parse_item_span(session, document)
     session.predictor.playhead = get_field(document, "time", float)
-    session.store.load_external_edits()
+    session.files.synchronize()
     return views.describe_status(session, span.item_index)
 
 
 def get_project(session: AnnotationSession, _: Any) -> views.Document:
-    session.store.load_external_edits()
+    session.files.synchronize()
     return views.describe_project(session)
 
 
@@ -52,6 +52,7 @@ def get_item(session: AnnotationSession, document: Any) -> views.Document:
 
 
 def list_items(session: AnnotationSession, document: Any) -> views.Document:
+    session.blind_check.require_inactive()
     query = get_field(document, "query", str)
     return views.list_item_summaries(session, query, parse_item_index(session, document))
 
@@ -65,7 +66,13 @@ def list_suggestions(session: AnnotationSession, document: Any) -> list[views.Do
 
 
 def get_export(session: AnnotationSession, _: Any) -> views.Document | None:
-    return views.describe_export(session.export_job) if session.export_job else None
+    job = session.get_export_job()
+    return views.describe_export(job) if job else None
+
+
+def list_revisions(session: AnnotationSession, document: Any) -> list[views.Document]:
+    session.blind_check.require_inactive()
+    return views.list_revisions(session, get_field(document, "before", int))
 
 
 def read_frames(session: AnnotationSession, document: Any) -> Response:
@@ -89,6 +96,7 @@ HANDLERS: dict[str, Callable[[AnnotationSession, Any], Any]] = {
     "items": list_items,
     "suggestions": list_suggestions,
     "export": get_export,
+    "history": list_revisions,
     "frames": read_frames,
     "command": apply_command,
 }
@@ -115,11 +123,13 @@ def create_app(session: AnnotationSession, token: str) -> Starlette:
         return handle_request
 
     def send_totals(_: Request) -> Response:
-        path = session.export_job.totals_path if session.export_job else None
+        job = session.get_export_job()
+        path = job.totals_path if job else None
         return _send_file(path, media_type="text/csv", filename=TOTALS_FILE)
 
     def send_report(_: Request) -> Response:
-        run = session.export_job.run if session.export_job else None
+        job = session.get_export_job()
+        run = job.run if job else None
         headers = {"Content-Security-Policy": REPORT_POLICY}
         return _send_file(
             run.path / "report.html" if run else None, media_type="text/html", headers=headers

@@ -12,8 +12,8 @@ from vidrift.datasets import BACKGROUND, Clip, make_clip_id
 from vidrift.datasets.matching import get_relative_path
 from vidrift.errors import VidriftError
 from vidrift.model_selection.results import Evaluation, HeldOutTimelines
+from vidrift.model_selection.target_types import SEGMENTATION
 from vidrift.runs import Run
-from vidrift.runs.run import SEGMENTATION
 
 
 def find_run_mistakes(run: Run, items: Sequence[Item], task: str) -> list[Suggestion]:

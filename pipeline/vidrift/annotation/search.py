@@ -9,8 +9,8 @@ from vidrift.annotation.candidates import ItemSpan
 from vidrift.annotation.items import Item
 from vidrift.backbones.text_encoder import has_text_encoder
 from vidrift.cache import Cache
+from vidrift.model_selection.target_types import SEGMENTATION
 from vidrift.retrieval import SearchIndex
-from vidrift.runs.run import SEGMENTATION
 
 MAX_RESULT_COUNT = 500
 TEXT_SPAN_SECONDS, MAX_SPAN_SECONDS = 4.0, 30.0

@@ -3,8 +3,9 @@
 import logging
 import threading
 
+from vidrift.annotation.intervals import Labels
 from vidrift.annotation.predictor import Predictor
-from vidrift.annotation.store import Labels, LabelStore
+from vidrift.annotation.store import LabelStore
 from vidrift.errors import VidriftError
 
 logger = logging.getLogger(__name__)

@@ -65,7 +65,8 @@ class PathSuffixIndex:
             suffix = "/".join(components[start:])
             matches = suffixes.get(f"{suffix}/{extension}")
             if matches := matches or (None if is_exact and extension else suffixes.get(suffix)):
-                is_full_path = normalize_path(matches[0].removeprefix(self._root)) == suffix
+                relative_path = normalize_path(matches[0].removeprefix(self._root))
+                is_full_path = f"/{suffix}".endswith(f"/{relative_path}")
                 return matches if start == 0 or (is_full_path and len(matches) == 1) else []
         return []
 

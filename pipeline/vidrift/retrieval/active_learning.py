@@ -12,6 +12,7 @@ from vidrift.cache import Cache, open_cache
 from vidrift.errors import VidriftError, check_choice, check_number, format_suggestion
 from vidrift.files import PathLike
 from vidrift.model_selection.relations import ClipRelations, factorize
+from vidrift.model_selection.target_types import get_target_type
 from vidrift.model_selection.targets import Targets
 from vidrift.retrieval.embeddings import ClipEmbeddings
 
@@ -104,7 +105,7 @@ def select_novel_rows(
 def rank_label_errors(probabilities: np.ndarray, targets: Targets) -> list[int]:
     """Return the rows whose held-out `probabilities` contradict their labels, the worst first."""
     is_labelled = targets.matrix > 0
-    if targets.multi_label:
+    if not targets.type.is_exclusive:
         margins = np.abs(probabilities - is_labelled).max(1) - 0.5
     else:
         margins = probabilities.max(1) - (probabilities * is_labelled).sum(1)
@@ -202,7 +203,7 @@ def suggest_clips(
     uncertainty = None
     if strategy != "diverse" and len(classes) > 1:
         probabilities = embeddings.predict(labelled, targets)
-        uncertainty = compute_uncertainty(probabilities, targets.multi_label)
+        uncertainty = compute_uncertainty(probabilities, not targets.type.is_exclusive)
     if strategy == "auto":
         ranking = select_next_rows(
             vectors, candidates, labelled, targets.matrix, count, uncertainty
@@ -235,7 +236,9 @@ def _encode_labels(
         factorize([clip.group for _, clip in indexed]),
         factorize([cache.fingerprints[clip.path] for _, clip in indexed]),
     )
-    targets = Targets(matrix, relations.components, bool((matrix.sum(1) != 1).any()))
+    targets = Targets(
+        matrix, relations.components, get_target_type(bool((matrix.sum(1) != 1).any()))
+    )
     return np.array([index for index, _ in indexed], int), binarizer.classes_.tolist(), targets
 
 

@@ -2,13 +2,12 @@
 
 import { updateState } from "./state.js";
 
+/**
+ * @param {string} name
+ * @param {object} body
+ */
 export async function postRequest(name, body = {}) {
-  let response;
-  try {
-    response = await fetch(`api/${name}`, { method: "POST", body: JSON.stringify(body) });
-  } catch {
-    response = null;
-  }
+  const response = await fetch(`api/${name}`, { method: "POST", body: JSON.stringify(body) }).catch(() => null);
   // A restarted server has another token, and answers 403.
   const isConnected = response !== null && response.status !== 403;
   updateState({ isConnected });
@@ -18,6 +17,16 @@ export async function postRequest(name, body = {}) {
   return response;
 }
 
+/**
+ * @param {string} name
+ * @param {object} [body]
+ */
 export async function fetchJson(name, body) {
   return (await postRequest(name, body)).json();
 }
+
+/** @param {number} milliseconds */
+export const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+
+/** @param {unknown} error */
+export const getErrorMessage = (error) => (error instanceof Error ? error.message : String(error));

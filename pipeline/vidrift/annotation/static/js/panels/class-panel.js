@@ -1,70 +1,107 @@
 // The list of classes, and the dialog that renames, merges and deletes one.
 
-import { createElement, createKey, getElement, handleSubmit, replaceContent, showToast } from "../dom.js";
-import { formatCount, formatTime, getClassColor } from "../format.js";
-import { applyClass } from "../labelling.js";
-import { BACKGROUND, isSegmentation, state, subscribe } from "../state.js";
+import { getErrorMessage } from "../api.js";
+import {
+  createElement,
+  createKey,
+  getDialog,
+  getElement,
+  getInput,
+  getSelect,
+  handleSubmit,
+  releaseFocus,
+  replaceContent,
+} from "../dom.js";
+import { formatCount, formatKey, formatTime, getClassColor } from "../format.js";
+import { listClassKeys, pressKey } from "../interaction/keyboard.js";
+import { BACKGROUND, getOpenMarks, isBlind, state, subscribe, updateState } from "../state.js";
 import { sendCommand } from "../sync.js";
 
-let editedName = null;
+let editedName = "";
 
-function createClassRow({ name, key, count, seconds }) {
-  const title = count === undefined ? "Reviewed, and none of the classes" : `${formatCount(count, "label")}, ${formatTime(seconds)} in total`;
+/** @param {{name: string, key: string, count?: number, seconds?: number}} labelClass */
+function createClassRow({ name, key, count, seconds = 0 }) {
+  const title =
+    count === undefined
+      ? "Reviewed, and none of the classes"
+      : `${formatCount(count, "label")}, ${formatTime(seconds)} in total`;
   return createElement(
     "li",
-    { color: getClassColor(name), className: state.openMarks.has(name) ? "is-marking" : "" },
+    { color: getClassColor(name), className: getOpenMarks().some(({ label }) => label === name) ? "is-marking" : "" },
     createElement(
       "button",
-      { title: `${name}: ${title}`, onclick: () => applyClass(name) },
-      createKey(key.toUpperCase() || "·"),
+      { title: `${name}: ${title}`, onclick: () => pressKey("class", { label: name }) },
+      createKey(formatKey(key)),
       createElement("span", { className: "truncated" }, name),
       createElement("small", {}, count?.toLocaleString("en")),
     ),
-    name !== BACKGROUND && createElement("button", { className: "edit", title: "Rename, merge or delete", ariaLabel: `Edit ${name}`, onclick: () => openDialog(name, key) }, "⋯"),
+    name !== BACKGROUND &&
+      !isBlind() &&
+      createElement(
+        "button",
+        {
+          className: "edit",
+          title: "Rename, merge or delete",
+          ariaLabel: `Edit ${name}`,
+          onclick: () => openDialog(name, key),
+        },
+        "⋯",
+      ),
   );
 }
 
 function renderClasses() {
-  const { classes, allows_overlap } = state.project;
-  const background = isSegmentation() || allows_overlap ? [{ name: BACKGROUND, key: "0" }] : [];
-  replaceContent(getElement("class-list"), ...[...classes, ...background].map(createClassRow));
-  getElement("allow-overlap").checked = allows_overlap;
+  replaceContent(getElement("class-list"), ...listClassKeys().map(createClassRow));
+  Object.assign(getInput("allow-overlap"), { checked: state.project.allows_overlap, disabled: isBlind() });
 }
 
+/**
+ * @param {string} name
+ * @param {string} key
+ */
 function openDialog(name, key) {
   editedName = name;
-  const targets = [...state.project.classes.map((item) => item.name).filter((other) => other !== name), BACKGROUND];
-  getElement("merge-target").replaceChildren(...targets.map((value) => createElement("option", { value }, value)));
-  getElement("edit-name").value = name;
-  getElement("edit-key").value = key;
+  updateState({ isPlaying: false });
+  const targets = listClassKeys()
+    .map((item) => item.name)
+    .filter((other) => other !== name);
+  getSelect("merge-target").replaceChildren(...targets.map((value) => createElement("option", { value }, value)));
+  getInput("edit-name").value = name;
+  getInput("edit-key").value = key;
   getElement("class-error").textContent = "";
-  getElement("class-dialog").showModal();
+  getDialog("class-dialog").showModal();
 }
 
-async function submitDialog(command, parameters) {
+/** @param {string} command */
+async function submitDialog(command, parameters = {}) {
   try {
     await sendCommand(command, { name: editedName, ...parameters });
-    getElement("class-dialog").close();
+    getDialog("class-dialog").close();
   } catch (error) {
-    getElement("class-error").textContent = error.message;
+    getElement("class-error").textContent = getErrorMessage(error);
   }
 }
 
 export function initializeClassPanel() {
-  const nameInput = getElement("class-name");
-  handleSubmit("class-form", async () => {
+  const nameInput = getInput("class-name");
+  // The field keeps the focus, so that a second name is not taken for commands.
+  handleSubmit("class-form", () => {
     const name = nameInput.value.trim();
-    if (!name) return nameInput.focus();
     nameInput.value = "";
-    document.activeElement.blur(); // the next key labels, instead of typing a name
-    await sendCommand("create_class", { name });
-    showToast(`Added ${name}. Press C to add another class.`);
+    if (!name) return releaseFocus();
+    nameInput.focus();
+    sendCommand("create_class", { name });
   });
   handleSubmit("class-edit-form", () =>
-    submitDialog("update_class", { new_name: getElement("edit-name").value, key: getElement("edit-key").value.toLowerCase() }),
+    submitDialog("update_class", {
+      new_name: getInput("edit-name").value,
+      key: getInput("edit-key").value.toLowerCase(),
+    }),
   );
-  getElement("merge-class").onclick = () => submitDialog("delete_class", { replacement: getElement("merge-target").value });
+  getElement("merge-class").onclick = () =>
+    submitDialog("delete_class", { replacement: getSelect("merge-target").value });
   getElement("delete-class").onclick = () => submitDialog("delete_class");
-  getElement("allow-overlap").onchange = ({ target }) => sendCommand("set_overlap", { allows_overlap: target.checked }).finally(renderClasses);
-  subscribe(["project", "openMarks"], renderClasses);
+  getElement("allow-overlap").onchange = () =>
+    sendCommand("set_overlap", { allows_overlap: getInput("allow-overlap").checked }).finally(renderClasses);
+  subscribe(["project", "mode"], renderClasses);
 }

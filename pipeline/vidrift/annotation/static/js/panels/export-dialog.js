@@ -1,64 +1,89 @@
 // Starts the export, and shows the totals table and the saved run.
 
-import { fetchJson } from "../api.js";
-import { createElement, getElement, replaceContent } from "../dom.js";
-import { formatCount, formatPercent } from "../format.js";
+import { fetchJson, getErrorMessage, sleep } from "../api.js";
+import { createElement, getDialog, getElement, replaceContent } from "../dom.js";
+import { formatCount, formatScore } from "../format.js";
+import { endMarks } from "../interaction/edits.js";
 import { isSegmentation, state } from "../state.js";
 import { sendCommand } from "../sync.js";
 
 const POLL_MILLISECONDS = 300;
-const HEADINGS = ["Video", "Class", "Count", "Seconds", "Reviewed (s)", "Predicted (s)"];
-const FIRST_SECONDS_COLUMN = 3;
+let exportCount = 0;
 
+/**
+ * @param {string} className
+ * @param {string} text
+ */
 const createStatus = (className, text) => createElement("p", { className }, text);
 
-function createTable(rows) {
-  const createRow = (tagName, cells) => createElement("tr", {}, ...cells.map((text) => createElement(tagName, {}, text)));
-  const formatCell = (value, column) => (column < FIRST_SECONDS_COLUMN ? String(value) : value.toFixed(1));
-  return createElement("table", {}, createRow("th", HEADINGS), ...rows.map((row) => createRow("td", row.map(formatCell))));
+/**
+ * @param {string[]} headings
+ * @param {(string | number)[][]} rows
+ */
+function createTable(headings, rows) {
+  const header = headings.map((text) => createElement("th", {}, text.replaceAll("_", " ")));
+  /** @type {(value: string | number, column: number) => HTMLElement} */
+  const createCell = (value, column) => {
+    const isSeconds = typeof value === "number" && headings[column].endsWith("seconds");
+    return createElement("td", {}, isSeconds ? value.toFixed(1) : String(value));
+  };
+  const body = rows.map((row) => createElement("tr", {}, ...row.map(createCell)));
+  return createElement("table", {}, createElement("tr", {}, ...header), ...body);
 }
 
-/** Totals are only as reliable as the predictions in them. */
-function describeReliability() {
-  const { project, status } = state;
+/**
+ * Totals are only as reliable as the predictions in them.
+ * @param {Score | null | undefined} score
+ */
+function describeReliability(score) {
+  const { project } = state;
   const unreviewedCount = project.item_count - project.reviewed_count;
   if (project.reviewed_seconds > project.seconds - 0.001) return "";
-  const score = status?.score;
   return [
-    score ? `Blind checks give ${formatPercent(score.value)} ${score.metric} and an F1 of ${formatPercent(score.f1)}.` : "No blind check has measured these predictions yet.",
-    isSegmentation() && unreviewedCount ? `${formatCount(unreviewedCount, "recording")} without any label may be predicted much worse: label a little of each.` : "",
+    ...(score ? formatScore(score).map((text) => `${text}.`) : ["No blind check has measured these predictions yet."]),
+    isSegmentation() && unreviewedCount
+      ? `${formatCount(unreviewedCount, "recording")} without any label may be predicted much worse: label a little of each.`
+      : "",
   ].join(" ");
 }
 
-function renderExport({ is_running, error, totals, total_row_count, totals_file, run_directory }) {
-  getElement("export-reliability").textContent = describeReliability();
-  replaceContent(getElement("totals"), totals && createTable(totals));
+/** @param {ExportJob} job */
+function renderExport({ is_running, error, headings = [], totals = [], total_row_count = 0, ...job }) {
+  getElement("export-reliability").textContent = job.totals_file ? describeReliability(job.score) : "";
+  replaceContent(getElement("totals"), totals.length && createTable(headings, totals));
   replaceContent(
     getElement("export-status"),
-    totals?.length < total_row_count && createStatus("muted", `The file has all ${total_row_count.toLocaleString("en")} rows.`),
-    totals_file && createStatus("", `✓ Totals saved in ${totals_file}`),
-    run_directory && createStatus("", `✓ Run and report saved in ${run_directory}`),
-    is_running && createStatus("loading", totals ? "Training and testing the run…" : "Predicting every video…"),
+    totals.length < total_row_count &&
+      createStatus("muted", `The file has all ${total_row_count.toLocaleString("en")} rows.`),
+    job.run_directory && createStatus("", `✓ Run and report saved in ${job.run_directory}`),
+    job.events_file && createStatus("", `✓ Predicted events saved in ${job.events_file}`),
+    job.totals_file && createStatus("", `✓ Totals saved in ${job.totals_file}`),
+    is_running &&
+      createStatus("loading", job.run_directory ? "Predicting every video…" : "Training and testing the run…"),
     error && createStatus("error", error),
   );
-  getElement("download-totals").hidden = !totals_file;
-  getElement("open-report").hidden = !run_directory;
+  getElement("download-totals").hidden = !job.totals_file;
+  getElement("open-report").hidden = !job.run_directory;
 }
 
 async function runExport() {
-  const dialog = getElement("export-dialog");
+  const dialog = getDialog("export-dialog");
+  const exportNumber = ++exportCount;
+  endMarks();
   renderExport({ is_running: true });
   dialog.showModal();
   try {
     await sendCommand("export");
     while (dialog.open) {
       const job = await fetchJson("export");
+      if (exportNumber !== exportCount) return;
+      if (!job) return dialog.close(); // another tab has started a blind check
       renderExport(job);
-      if (!job.is_running) break;
-      await new Promise((resolve) => setTimeout(resolve, POLL_MILLISECONDS));
+      if (!job.is_running) return;
+      await sleep(POLL_MILLISECONDS);
     }
   } catch (error) {
-    renderExport({ error: error.message });
+    renderExport({ error: getErrorMessage(error) });
   }
 }
 

@@ -1,35 +1,42 @@
-// The footer, which lists the keys that apply to the current selection.
+// The footer: the last edit, and the keys of the current mode.
 
 import { createElement, createKey, getElement, replaceContent } from "../dom.js";
-import { formatSpan } from "../format.js";
-import { isAuditing, isSegmentation, state, subscribe } from "../state.js";
+import { formatKey, formatSpan } from "../format.js";
+import { getBindings } from "../interaction/modes.js";
+import { isSegmentation, state, subscribe } from "../state.js";
 
-function getHints() {
-  const { selection, openMarks, project } = state;
-  const classKeys = project.classes.slice(0, 3).map(({ key }) => key.toUpperCase());
-  const withClassKeys = (text) => (classKeys.length ? [classKeys, text] : [["C"], "add a class"]);
-  const playback = [[["Space"], "play"], [["←", "→"], "frame"]];
-  if (openMarks.size) return [withClassKeys("end the interval, or start another"), [["Esc"], "discard it"], ...playback];
-  const accept = [["Enter"], isAuditing() ? "done" : "accept"];
-  switch (selection?.kind) {
-    case "suggestion":
-      return [withClassKeys("label"), accept, [["S"], "skip"], ...playback, [["Esc"], "leave the queue"]];
-    case "label":
-      return [withClassKeys("relabel"), [["[", "]"], "start, end here"], [["Delete"], "delete"], [["E"], "find similar"], [["Esc"], "deselect"]];
-    case "range":
-    case "prediction":
-      return [withClassKeys("label"), [["0"], "background"], accept, [["R"], "mark reviewed"], [["E"], "find similar"], [["Esc"], "deselect"]];
+/** Returns the keys by hint. */
+function groupKeys() {
+  if (state.isTyping)
+    return new Map([
+      ["submit", ["Enter"]],
+      ["stop typing, to use the keys", ["Esc"]],
+    ]);
+  const classKeys = state.project.classes.slice(0, 3).map(({ key }) => formatKey(key));
+  /** @type {Map<string, string[]>} */
+  const groups = new Map(classKeys.length ? [] : [["add a class", ["C"]]]);
+  for (const { key, hint } of getBindings()) {
+    const keys = key === "class" ? classKeys : [formatKey(key)];
+    if (hint && keys.length) groups.set(hint, [...(groups.get(hint) ?? []), ...keys]);
   }
-  return isSegmentation()
-    ? [...playback, withClassKeys("start or end an interval"), [["R"], "mark played time reviewed"], accept, [["Drag"], "select"]]
-    : [withClassKeys("label"), accept, [["↑", "↓"], "other clip"], [["Delete"], "remove the label"], ...playback];
+  return groups;
 }
 
 function renderHints() {
-  const span = state.selection && isSegmentation() && createElement("b", {}, formatSpan(state.selection));
-  replaceContent(getElement("hints"), span, ...getHints().map(([keys, text]) => createElement("span", {}, ...keys.map(createKey), ` ${text}`)));
+  const { mode, review } = state;
+  const span = "span" in mode ? mode.span : review?.current;
+  const footer = getElement("hints");
+  footer.dataset.mode = mode.name;
+  replaceContent(
+    footer,
+    span && isSegmentation() && createElement("b", {}, formatSpan(span)),
+    ...[...groupKeys()].map(([hint, keys]) => createElement("span", {}, ...keys.map(createKey), ` ${hint}`)),
+  );
 }
 
 export function initializeHints() {
-  subscribe(["project", "selection", "openMarks", "review"], renderHints);
+  subscribe(["project", "item", "mode", "review", "answers", "played", "time", "isTyping"], renderHints);
+  subscribe(["lastEdit"], () =>
+    Object.assign(getElement("last-edit"), { textContent: state.lastEdit, title: state.lastEdit }),
+  );
 }

@@ -1,10 +1,23 @@
 // The queue buttons, and the card that presents the current suggestion.
 
-import { createElement, createKey, getElement, handleSubmit, replaceContent } from "../dom.js";
-import { createChip } from "../format.js";
-import { acceptSelection, beginReview, getPredictionsWithin, searchByExample } from "../labelling.js";
-import { skipSuggestion, stopReview } from "../review.js";
-import { isAuditing, isSegmentation, state, subscribe } from "../state.js";
+import {
+  createElement,
+  createKey,
+  createNote,
+  getButton,
+  getElement,
+  getInput,
+  getSelect,
+  handleSubmit,
+  releaseFocus,
+  replaceContent,
+} from "../dom.js";
+import { createChip, formatKey } from "../format.js";
+import { pressKey } from "../interaction/keyboard.js";
+import { getBindings } from "../interaction/modes.js";
+import { startReview, stopReview } from "../interaction/review.js";
+import { clipSpans } from "../spans.js";
+import { getVisibleLabels, getVisiblePredictions, isBlind, isSegmentation, state, subscribe } from "../state.js";
 
 const EMPTY_MESSAGES = {
   next: "Everything has been labelled or skipped.",
@@ -12,13 +25,18 @@ const EMPTY_MESSAGES = {
   search: "There are no more unlabelled matches.",
   errors: "No label is contradicted by the others.",
   run: "No mistake of this run is left to review.",
-  audit: "Nothing entirely unreviewed is left to draw from.",
+  audit: "Nothing is left to draw: the rest is labelled, or has been shown with its prediction.",
 };
+/** @type {Queue[]} */
+const QUEUES = ["next", "class", "search", "errors", "run"];
 
+/** @param {string} text */
 const createHeading = (text) => createElement("h3", {}, text);
-const createParagraph = (...children) => createElement("p", { className: "muted" }, ...children);
-const createAction = (text, key, onclick, className = "") => createElement("button", { className, onclick }, text, createKey(key));
 
+/**
+ * @param {string} title
+ * @param {LabelledSpan[]} spans
+ */
 function createChipRow(title, spans) {
   const distinct = [...new Map(spans.map((span) => [span.label, span])).values()];
   return spans.length && createElement("div", { className: "chips muted" }, title, ...distinct.map(createChip));
@@ -27,18 +45,36 @@ function createChipRow(title, spans) {
 function createIntroduction() {
   const { project, item } = state;
   if (!project.classes.length) {
-    return [createHeading("1. Name what you look for"), createParagraph("Add each behaviour or class on the left, or press ", createKey("C"), ". Each gets a key.")];
+    return [
+      createHeading("1. Name what you look for"),
+      createNote("Add each behaviour or class on the left, or press ", createKey("C"), ". Each gets a key."),
+    ];
   }
   if (item.predictions.length) {
-    return [createHeading("3. Check the predictions"), createParagraph("Choose Suggestions to review what the model is unsure of. When it looks right, save the run and totals.")];
+    return [
+      createHeading("3. Check the predictions"),
+      createNote(
+        "Choose Suggestions to review what the model is unsure of. When it looks right, do a blind check, and save the run and totals.",
+      ),
+    ];
   }
-  const key = createKey(project.classes[0].key.toUpperCase());
+  const key = createKey(formatKey(project.classes[0].key));
   const instruction = isSegmentation()
-    ? createParagraph("Play, and press a class's key, such as ", key, ", when it starts and when it ends. Then ", createKey("R"), " marks the rest of what you played as background.")
-    : createParagraph("Press a class's key, such as ", key, ", to label this clip. Suggestions gives a varied sample.");
+    ? createNote(
+        "Play, and press a class's key, such as ",
+        key,
+        ", when it starts and when it ends. Then ",
+        createKey("R"),
+        " marks the rest of what you played as background.",
+      )
+    : createNote("Press a class's key, such as ", key, ", to label this clip. Suggestions gives a varied sample.");
   return [createHeading("2. Label a few examples"), instruction];
 }
 
+/**
+ * @param {Review} review
+ * @param {boolean} hasPrediction
+ */
 function getTitle({ queue, target }, hasPrediction) {
   const titles = {
     next: hasPrediction ? "Is the model right?" : "What is this?",
@@ -51,69 +87,81 @@ function getTitle({ queue, target }, hasPrediction) {
   return titles[queue];
 }
 
+/** @param {Binding} binding */
+function createAction({ key, hint }) {
+  const properties = { className: key === "Enter" ? "primary" : "", onclick: () => pressKey(key) };
+  return createElement("button", properties, createElement("span", {}, hint), createKey(formatKey(key)));
+}
+
 function createCard() {
-  const { review, item } = state;
+  const { review, project } = state;
   if (!review) return createIntroduction();
   const { current, queue } = review;
   if (review.error) return [createElement("p", { className: "error" }, review.error)];
   if (review.isLoading) return [createElement("p", { className: "muted loading" }, "Finding the next one…")];
-  if (queue === "search" && !review.target && !review.example) {
-    const textHint = state.project.supports_text_search ? "Describe what to find, or show" : "Text search requires --backbone xclip. Show";
-    return [createParagraph(`${textHint} an example in the player and press `, createKey("E"), ".")];
-  }
-  if (!current) return [createHeading("Done"), createParagraph(EMPTY_MESSAGES[queue])];
-  const predictions = getPredictionsWithin(current);
-  const labels = item.labels.filter(({ start, end }) => start < current.end && end > current.start);
-  const canFinish = isAuditing() ? isSegmentation() || labels.length : labels.length && !current.held_out;
-  const auditHint = isSegmentation() && "A class's key labels the whole span. Or drag and label parts: Done makes the rest background.";
-  const keyHint = predictions.length ? "Or press the right class's key." : "Press its class's key.";
-  const finishHint = canFinish && predictions.length ? " Done accepts the prediction for any unlabelled part." : "";
-  const hint = isSegmentation() ? `${keyHint} To label a part, drag over it first.${finishHint}` : keyHint;
+  if (queue === "search" && !review.target && !review.example)
+    return [createNote("Describe what to find, and press Enter.")];
+  if (!current) return [createHeading("Done"), createNote(EMPTY_MESSAGES[queue])];
+  const predictions = clipSpans(getVisiblePredictions(), current);
+  const keyHint = project.allows_overlap ? "Each class's key adds or removes it." : "A class's key saves that class.";
+  const replacement = "You have labelled part of this span before. Saving replaces those labels, which are hidden now.";
   return [
-    createHeading(getTitle(review, predictions.length)),
-    createChipRow("Label", labels),
+    createHeading(getTitle(review, predictions.length > 0)),
+    createChipRow("Label", clipSpans(getVisibleLabels(), current)),
     createChipRow(current.held_out ? "Held out" : "Model", predictions),
-    !current.held_out && createParagraph((isAuditing() && auditHint) || hint),
+    createNote(keyHint, isSegmentation() && " To label a part, drag over it first."),
+    current.has_manual_labels && createElement("p", { className: "warning" }, replacement),
     createElement(
       "div",
       { className: "actions" },
-      (canFinish || predictions.length) && createAction(canFinish ? "Done" : "Accept", "Enter", acceptSelection, "primary"),
-      createAction(current.held_out ? "Keep label" : "Skip", "S", skipSuggestion),
+      ...getBindings()
+        .filter((item) => item.hasButton)
+        .map(createAction),
     ),
   ];
 }
 
 function renderPanel() {
-  const { project, review, item } = state;
-  if (!item) return;
-  for (const button of document.querySelectorAll("[data-queue]")) button.ariaPressed = button.dataset.queue === review?.queue;
-  document.querySelector('[data-queue="run"]').hidden = !project.run;
-  document.querySelector('[data-queue="class"]').disabled = !project.classes.some(({ count }) => count);
-  getElement("queue-buttons").hidden = isAuditing();
-  getElement("search-form").hidden = review?.queue !== "search";
-  Object.assign(getElement("search-text"), { disabled: !project.supports_text_search, placeholder: project.supports_text_search ? "a dog digs" : "No text search" });
-  const select = getElement("target-class");
+  const { project, review } = state;
+  for (const queue of QUEUES) {
+    const button = getButton(`queue-${queue}`);
+    button.ariaPressed = String(queue === review?.queue);
+    button.disabled = isBlind() || (queue === "class" && !project.classes.some(({ count }) => count));
+  }
+  getElement("queue-run").hidden = !project.run;
+  getElement("queue-buttons").hidden = isBlind();
+  getElement("search-form").hidden = review?.queue !== "search" || !project.supports_text_search;
+  const select = getSelect("target-class");
   select.hidden = review?.queue !== "class";
   replaceContent(select, ...project.classes.map(({ name }) => createElement("option", { value: name }, name)));
-  select.value = review?.target;
+  select.value = review?.target ?? "";
   replaceContent(getElement("review-card"), ...createCard());
 }
 
-function selectQueue(queue) {
-  if (isAuditing()) return stopReview();
-  if (queue === state.review?.queue && queue !== "search") return stopReview();
-  const labelled = state.project.classes.filter(({ count }) => count);
-  beginReview(queue, queue === "class" ? { target: labelled.toSorted((a, b) => a.count - b.count)[0].name } : {});
-  if (queue === "search") getElement("search-text").focus();
+/** Starts with the rarest class. Each further call takes the next rarest. */
+function startClassQueue() {
+  const labelled = state.project.classes.filter(({ count }) => count).toSorted((a, b) => a.count - b.count);
+  const index = state.review?.queue === "class" ? labelled.findIndex(({ name }) => name === state.review?.target) : -1;
+  startReview("class", { target: labelled[(index + 1) % labelled.length].name });
+}
+
+function startSearch() {
+  if (!state.project.supports_text_search) {
+    if (state.mode.name === "waiting") stopReview();
+    return pressKey("e");
+  }
+  startReview("search");
+  getElement("search-text").focus();
 }
 
 export function initializeReviewPanel() {
-  for (const button of document.querySelectorAll("[data-queue]")) button.onclick = () => selectQueue(button.dataset.queue);
-  getElement("target-class").onchange = ({ target }) => beginReview("class", { target: target.value });
-  getElement("search-example").onclick = searchByExample;
+  for (const queue of QUEUES) getElement(`queue-${queue}`).onclick = () => startReview(queue);
+  getElement("queue-class").onclick = startClassQueue;
+  getElement("queue-search").onclick = startSearch;
+  getElement("target-class").onchange = () => startReview("class", { target: getSelect("target-class").value });
   handleSubmit("search-form", () => {
-    getElement("search-text").blur();
-    beginReview("search", { target: getElement("search-text").value.trim() });
+    releaseFocus();
+    startReview("search", { target: getInput("search-text").value.trim() });
   });
-  subscribe(["project", "item", "review"], renderPanel);
+  subscribe(["project", "item", "review", "mode", "answers"], renderPanel);
 }

@@ -7,28 +7,43 @@ const MAX_FRAME_COUNT = 600;
 export const TIME_TOLERANCE = 0.001;
 
 export class FrameBuffer {
+  /** @type {Frame[]} */
   #frames = [];
 
+  /** @param {number} itemIndex */
   constructor(itemIndex) {
     this.itemIndex = itemIndex;
   }
 
-  /** Returns the frame at `time`. Unless `isExact`, a frame also stands for those skipped after it. */
+  /**
+   * Returns the frame at `time`. Unless `isExact`, a frame also stands for those skipped after it.
+   * @param {number} time
+   * @param {boolean} isExact
+   */
   findFrame(time, isExact) {
     const limit = time + TIME_TOLERANCE;
     return this.#frames.findLast((frame) => frame.start <= limit && limit < (isExact ? frame.end : frame.strideEnd));
   }
 
-  /** Returns the time up to which playback from `time` requires no download. */
+  /**
+   * Returns the time up to which playback from `time` requires no download.
+   * @param {number} time
+   */
   findBufferedEnd(time) {
-    for (let frame; (frame = this.findFrame(time, false)); ) time = frame.strideEnd;
-    return time;
+    let end = time;
+    for (let frame = this.findFrame(end, false); frame; frame = this.findFrame(end, false)) end = frame.strideEnd;
+    return end;
   }
 
+  /**
+   * @param {number} start
+   * @param {number} count
+   * @param {number} stride
+   */
   async download(start, count, stride) {
     const response = await postRequest("frames", { item: this.itemIndex, start, count, stride });
     const view = new DataView(await response.arrayBuffer());
-    for (let offset = 0, requested = start; offset < view.byteLength; ) {
+    for (let offset = 0, requested = start; offset < view.byteLength;) {
       const size = view.getUint32(offset + 16, true);
       const jpeg = new Blob([new Uint8Array(view.buffer, offset + HEADER_BYTES, size)]);
       // In a corrupt file, the first decodable frame can follow the requested time.

@@ -1,15 +1,16 @@
 // The controls below the video, and the caption over it.
 
-import { createElement, getElement, replaceContent } from "../dom.js";
+import { createElement, getElement, getSelect, replaceContent } from "../dom.js";
 import { createChip, formatTime } from "../format.js";
-import { getVisiblePredictions, state, subscribe, updateState } from "../state.js";
+import { containsTime } from "../spans.js";
+import { getOpenMarks, getVisibleLabels, getVisiblePredictions, state, subscribe, updateState } from "../state.js";
 import { SPEEDS, stepFrame, togglePlayback } from "./player.js";
 
 function renderCaption() {
-  const { item, time, openMarks } = state;
-  const containsPlayhead = (span) => span.start <= time && time < span.end;
-  const marks = [...openMarks.keys()].map((label) => ({ label }));
-  const labels = marks.length ? marks : item.labels.filter(containsPlayhead);
+  const { item, time } = state;
+  const containsPlayhead = (/** @type {Span} */ span) => containsTime(span, time);
+  const marks = getOpenMarks();
+  const labels = marks.length ? marks : getVisibleLabels().filter(containsPlayhead);
   const chips = [...labels, ...getVisiblePredictions().filter(containsPlayhead)].map(createChip);
   replaceContent(getElement("current-labels"), ...chips);
   replaceContent(getElement("item-name"), item.name);
@@ -18,13 +19,15 @@ function renderCaption() {
 }
 
 export function initializeTransport() {
-  const speedSelect = getElement("speed");
-  speedSelect.append(...SPEEDS.map((speed) => createElement("option", { value: speed, selected: speed === 1 }, `${speed}×`)));
+  const speedSelect = getSelect("speed");
+  speedSelect.append(
+    ...SPEEDS.map((speed) => createElement("option", { value: String(speed), selected: speed === 1 }, `${speed}×`)),
+  );
   speedSelect.onchange = () => updateState({ speed: Number(speedSelect.value) });
   getElement("play").onclick = togglePlayback;
   getElement("step-back").onclick = () => stepFrame(-1);
   getElement("step-forward").onclick = () => stepFrame(1);
-  subscribe(["speed"], () => (speedSelect.value = state.speed));
-  subscribe(["isPlaying"], () => (getElement("play").ariaPressed = state.isPlaying));
-  subscribe(["item", "time", "openMarks", "review"], renderCaption);
+  subscribe(["speed"], () => Object.assign(speedSelect, { value: state.speed }));
+  subscribe(["isPlaying"], () => getElement("play").setAttribute("aria-pressed", String(state.isPlaying)));
+  subscribe(["item", "time", "mode", "review", "answers", "project"], renderCaption);
 }

@@ -1,27 +1,59 @@
 // Draws the timeline: an overview, the ruler, labels, predictions and confidence.
 
 import { formatPercent, formatTime, getClassColor } from "../format.js";
-import { BACKGROUND, getVisiblePredictions, isAuditing, isSegmentation, state } from "../state.js";
-import { LANES, canvas, convertToX, getWidth, layOutSpans } from "./viewport.js";
+import {
+  BACKGROUND,
+  getOpenMarks,
+  getVisibleLabels,
+  getVisiblePredictions,
+  isBlind,
+  isSegmentation,
+  state,
+} from "../state.js";
+import { canvas, convertToX, getWidth, LANES, layOutSpans } from "./viewport.js";
 
 const TICK_SECONDS = [0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 86400];
 const MIN_TICK_PIXELS = 70;
 const MIN_TEXT_PIXELS = 34;
-const COLORS = { lane: "#101318", stripe: "#262c38", muted: "#9da7b8", text: "#e8ebf1", darkText: "#0b0e13", accent: "#7cc4ff", reviewed: "#3b4454" };
-const context = canvas.getContext("2d");
+const COLORS = {
+  lane: "#101318",
+  stripe: "#262c38",
+  muted: "#9da7b8",
+  text: "#e8ebf1",
+  darkText: "#0b0e13",
+  accent: "#7cc4ff",
+  reviewed: "#3b4454",
+};
+/** @type {Record<string, string>} */
+const SOURCE_SUFFIXES = { accepted: "· accepted", audit: "· blind" };
+const context = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
 
-/** Returns the left edge and the width of `span`, clipped to the canvas and at least 1 pixel wide. */
+/**
+ * Returns the left edge and the width of `span`, clipped to the canvas and at least 1 pixel wide.
+ * @param {Span} span
+ * @param {Span} [view]
+ */
 function getExtent(span, view) {
   const left = Math.max(convertToX(span.start, view), -4);
   return [left, Math.max(Math.min(convertToX(span.end, view), getWidth() + 4) - left, 1)];
 }
 
+/**
+ * @param {Span} span
+ * @param {Lane} lane
+ * @param {string} color
+ * @param {Span} [view]
+ */
 function fillSpan(span, { top, height }, color, view) {
   const [left, width] = getExtent(span, view);
   context.fillStyle = color;
   context.fillRect(left, top, width, height);
 }
 
+/**
+ * @param {Lane} lane
+ * @param {string} text
+ */
 function drawMessage(lane, text) {
   context.fillStyle = COLORS.muted;
   context.fillText(text, 10, lane.top + lane.height / 2);
@@ -30,8 +62,13 @@ function drawMessage(lane, text) {
 function drawOverview() {
   const { item, view } = state;
   fillSpan(item, LANES.overview, COLORS.lane, item);
-  for (const span of item.labels) {
-    fillSpan(span, { top: 3, height: 6 }, span.label === BACKGROUND ? COLORS.reviewed : getClassColor(span.label), item);
+  for (const span of getVisibleLabels()) {
+    fillSpan(
+      span,
+      { top: 3, height: 6 },
+      span.label === BACKGROUND ? COLORS.reviewed : getClassColor(span.label),
+      item,
+    );
   }
   if (view.end - view.start < item.end - item.start - 1e-6) {
     const [left, width] = getExtent(view, item);
@@ -50,9 +87,10 @@ function drawRuler() {
     context.fillRect(x, top + 8, 1, height - 8);
     context.fillText(formatTime(index * step, step < 1 ? 1 : 0), x + 5, top + 12);
   }
-  for (const span of state.watchedSpans) fillSpan(span, { top: top + height - 2, height: 2 }, COLORS.accent);
+  if (state.played) fillSpan(state.played, { top: top + height - 2, height: 2 }, COLORS.accent);
 }
 
+/** @param {Lane} lane */
 function drawUnreviewedStripes({ top, height }) {
   context.strokeStyle = COLORS.stripe;
   context.beginPath();
@@ -63,7 +101,11 @@ function drawUnreviewedStripes({ top, height }) {
   context.stroke();
 }
 
-/** Manual labels are solid. Predictions, accepted or not, are tinted. */
+/**
+ * Manual labels are solid. Predictions, accepted or not, are tinted.
+ * @param {LabelledSpan[]} spans
+ * @param {Lane} lane
+ */
 function drawSpans(spans, lane) {
   for (const { span, top, height } of layOutSpans(spans, lane)) {
     const [left, width] = getExtent(span);
@@ -71,7 +113,7 @@ function drawSpans(spans, lane) {
     const isPrediction = span.confidence !== undefined;
     const isTinted = isPrediction || span.source === "accepted";
     const color = isBackground ? COLORS.reviewed : getClassColor(span.label);
-    const box = [left, top, width > 4 ? width - 1 : width, height > 12 ? height : height - 1];
+    const box = /** @type {const} */ ([left, top, width > 4 ? width - 1 : width, height > 12 ? height : height - 1]);
     if (isTinted && !isPrediction) {
       context.fillStyle = COLORS.lane;
       context.fillRect(...box);
@@ -81,8 +123,12 @@ function drawSpans(spans, lane) {
     context.fillStyle = color;
     if (isTinted) context.fillRect(left, top + height - 3, box[2], 3);
     if (width >= MIN_TEXT_PIXELS && height >= 13) {
-      const suffix = isPrediction ? formatPercent(span.confidence) : { accepted: "· accepted", audit: "· blind" }[span.source];
-      const candidates = [`${span.label} ${suffix ?? ""}`, span.label, isBackground ? "" : `${span.label.slice(0, Math.floor(width / 9) - 1)}…`];
+      const suffix = isPrediction ? formatPercent(span.confidence ?? null) : SOURCE_SUFFIXES[span.source ?? ""];
+      const candidates = [
+        `${span.label} ${suffix ?? ""}`,
+        span.label,
+        isBackground ? "" : `${span.label.slice(0, Math.floor(width / 9) - 1)}…`,
+      ];
       const text = candidates.find((value) => context.measureText(value).width <= width - 10) ?? "";
       context.fillStyle = isBackground ? COLORS.muted : isTinted ? COLORS.text : COLORS.darkText;
       context.fillText(text, Math.max(left, 0) + 6, top + height / 2);
@@ -90,14 +136,18 @@ function drawSpans(spans, lane) {
   }
 }
 
-/** Each pixel column shows the lowest confidence within it, so that doubt stays visible. */
+/**
+ * Each pixel column shows the lowest confidence within it, so that doubt stays visible.
+ * @param {LabelledSpan[]} predictions
+ */
 function drawConfidence(predictions) {
   const { item, view } = state;
   const { top, height } = LANES.confidence;
   const color = `${COLORS.accent}70`;
   if (!item.confidence.length || predictions !== item.predictions) {
     for (const span of predictions) {
-      fillSpan(span, { top: top + height * (1 - span.confidence), height: height * span.confidence }, color);
+      const barHeight = height * (span.confidence ?? 0);
+      fillSpan(span, { top: top + height - barHeight, height: barHeight }, color);
     }
     return;
   }
@@ -114,6 +164,12 @@ function drawConfidence(predictions) {
   context.fill();
 }
 
+/**
+ * @param {Span} span
+ * @param {number} top
+ * @param {number} bottom
+ * @param {string} color
+ */
 function drawOutline(span, top, bottom, color) {
   const [left, width] = getExtent(span);
   context.lineWidth = 2;
@@ -123,22 +179,25 @@ function drawOutline(span, top, bottom, color) {
 }
 
 function drawSelection() {
-  const { selection, review, item } = state;
+  const { mode, review, item } = state;
   const { labels, predictions } = LANES;
   const bottom = predictions.top + predictions.height;
   if (review?.current?.item === item.index) drawOutline(review.current, labels.top, bottom, COLORS.accent);
-  if (selection?.kind === "range") {
-    fillSpan(selection, { top: labels.top, height: bottom - labels.top }, "#ffffff26");
-    drawOutline(selection, labels.top, bottom, COLORS.text);
-  } else if (selection && selection.kind !== "suggestion") {
-    const lane = selection.kind === "label" ? labels : predictions;
-    if (selection.isDragged) fillSpan(selection, lane, `${getClassColor(selection.label)}b0`);
-    drawOutline(selection, lane.top, lane.top + lane.height, COLORS.text);
+  if (!("span" in mode)) return;
+  const { span } = mode;
+  if (mode.name === "prediction") {
+    drawOutline(span, predictions.top, bottom, COLORS.text);
+  } else if ("label" in span) {
+    if (mode.name === "dragging") fillSpan(span, labels, `${getClassColor(span.label)}b0`);
+    drawOutline(span, labels.top, labels.top + labels.height, COLORS.text);
+  } else {
+    fillSpan(span, { top: labels.top, height: bottom - labels.top }, "#ffffff26");
+    drawOutline(span, labels.top, bottom, COLORS.text);
   }
 }
 
 export function drawTimeline() {
-  const { item, view, openMarks, time, status } = state;
+  const { view, mode, time, status } = state;
   canvas.width = getWidth() * devicePixelRatio;
   canvas.height = canvas.clientHeight * devicePixelRatio;
   context.scale(devicePixelRatio, devicePixelRatio);
@@ -148,15 +207,22 @@ export function drawTimeline() {
   drawRuler();
   for (const lane of [LANES.labels, LANES.predictions, LANES.confidence]) fillSpan(view, lane, COLORS.lane);
   drawUnreviewedStripes(LANES.labels);
-  drawSpans(item.labels, LANES.labels);
-  if (!item.labels.length && !openMarks.size && !state.selection) drawMessage(LANES.labels, isSegmentation() ? "Hatched time is unreviewed. It is never taken for background." : "This clip has no label yet.");
-  for (const [label, start] of openMarks) {
+  drawSpans(getVisibleLabels(), LANES.labels);
+  if (!getVisibleLabels().length && ["idle", "clip"].includes(mode.name))
+    drawMessage(
+      LANES.labels,
+      isSegmentation()
+        ? "Hatched time is unreviewed. It is never taken for background."
+        : "This clip has no label yet.",
+    );
+  for (const { label, start } of getOpenMarks()) {
     fillSpan({ start: Math.min(start, time), end: Math.max(start, time) }, LANES.labels, `${getClassColor(label)}b0`);
   }
   const predictions = getVisiblePredictions();
   drawSpans(predictions, LANES.predictions);
   if (predictions.length) drawConfidence(predictions);
   drawSelection();
-  if (isAuditing()) drawMessage(LANES.confidence, "Predictions are hidden during a blind check.");
-  else if (!predictions.length) drawMessage(LANES.predictions, status?.model_message || (status?.is_training ? "Preparing the model…" : ""));
+  if (isBlind()) drawMessage(LANES.confidence, "Predictions and labels are hidden during a blind check.");
+  else if (!predictions.length)
+    drawMessage(LANES.predictions, status?.model_message || (status?.is_training ? "Preparing the model…" : ""));
 }

@@ -12,15 +12,26 @@ export const LANES = {
 };
 const MIN_VIEW_SECONDS = 1;
 
-export const canvas = getElement("timeline-canvas");
+export const canvas = getElement("timeline-canvas", HTMLCanvasElement);
 let width = 1;
 
 export const getWidth = () => width;
-export const measureWidth = () => (width = canvas.clientWidth);
+
+export function measureWidth() {
+  width = canvas.clientWidth;
+  return width;
+}
+
+/** @param {number} time */
 export const convertToX = (time, { start, end } = state.view) => ((time - start) / (end - start)) * width;
+/** @param {number} x */
 export const convertToTime = (x, { start, end } = state.view) => start + (x / width) * (end - start);
 
-/** Shows `duration` seconds from `start`, as far as the item permits. */
+/**
+ * Shows `duration` seconds from `start`, as far as the item permits.
+ * @param {number} start
+ * @param {number} duration
+ */
 export function setView(start, duration) {
   const { item } = state;
   duration = Math.min(Math.max(duration, MIN_VIEW_SECONDS), item.end - item.start);
@@ -28,6 +39,7 @@ export function setView(start, duration) {
   updateState({ view: { start, end: start + duration } });
 }
 
+/** @param {number} factor */
 export function zoomView(factor, anchorTime = state.time) {
   const { start, end } = state.view;
   const duration = Math.max((end - start) * factor, MIN_VIEW_SECONDS);
@@ -35,8 +47,13 @@ export function zoomView(factor, anchorTime = state.time) {
   setView(anchorTime - duration * (fraction >= 0 && fraction <= 1 ? fraction : 0.5), duration);
 }
 
-/** Returns each span with its `top` and `height` in `lane`. Overlapping spans get separate rows. */
+/**
+ * Returns each span with its `top` and `height` in `lane`. Overlapping spans get separate rows.
+ * @param {LabelledSpan[]} spans
+ * @param {Lane} lane
+ */
 export function layOutSpans(spans, lane) {
+  /** @type {number[]} */
   const rowEnds = [];
   const visible = spans.filter((span) => span.end > state.view.start && span.start < state.view.end);
   const rows = visible.map((span) => {
