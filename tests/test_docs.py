@@ -1,20 +1,27 @@
 """Runs the docs' examples that are marked `<!-- tested -->`, and parses all their commands."""
 
+import doctest
 import importlib
+import pkgutil
 import re
 import shlex
 import shutil
 from contextlib import chdir
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 import typer.main
 from typer.testing import CliRunner
 
 import vidrift
-from tests.synthetic import SMALL_BACKBONE_OPTIONS
+from tests.recordings import make_recordings, write_recordings
+from tests.synthetic import SMALL_BACKBONE_OPTIONS, write_noise_video
+from vidrift.cache.npy_io import export_features
 from vidrift.cli import app
-from vidrift.demo import render_dataset
+from vidrift.demo import render_dataset, render_recordings
+from vidrift.heads import HEADS
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -30,11 +37,13 @@ def parse_commands(code):
 
 @pytest.fixture(scope="module")
 def workspace(tmp_path_factory):
-    """A directory with the examples' inputs: videos/, new.mp4, features/ and runs/first."""
+    """A directory with the examples' inputs: videos, labels, caches and runs/first."""
     root = tmp_path_factory.mktemp("workspace")
     shutil.copy(render_dataset(root / "videos", 5) / "spin/00.mp4", root / "new.mp4")
     cache = vidrift.extract(root / "videos", root / "features", **SMALL_BACKBONE_OPTIONS)
     vidrift.train(cache, "esn-ridge", out=root / "runs/first")
+    write_recordings(root / "events", *make_recordings())
+    render_recordings(root / "recordings", count=2, seconds=16)
     return root
 
 
@@ -87,3 +96,68 @@ def test_the_api_reference_lists_every_public_name_and_each_has_an_example():
     for name in set(dir(vidrift)) - {"__version__"}:
         assert f"`{name}" in reference, name
         assert name == "VidriftError" or "Example" in getattr(vidrift, name).__doc__, name
+
+
+class ExampleChecker(doctest.OutputChecker):
+    def check_output(self, want, got, optionflags):
+        """An example that shows no output only has to run."""
+        return not want or super().check_output(want, got, optionflags)
+
+
+def write_example_files(root):
+    """Add the other files that docstrings name."""
+    shutil.copytree(root / "recordings", root, dirs_exist_ok=True)
+    shutil.copy(root / "events.csv", root / "labels.csv")
+    shutil.copy(root / "events.csv", root / "rater2.csv")
+    (root / "design.csv").write_text("path,condition\nday1.mp4,control\nday2.mp4,treated\n")
+    shutil.copy(root / "day1.mp4", root / "clip.mp4")
+    for path in (root / "videos").glob("*/00.mp4"):
+        write_noise_video(
+            root / "other-camera" / path.relative_to(root / "videos"), ord(path.parent.name[1])
+        )
+    export_features(vidrift.open_cache(root / "features"), root / "arrays")
+
+
+def test_docstring_examples_run_and_give_their_outputs(workspace, tmp_path):
+    """Caches remember their source's path, so every example starts from a copy at that path."""
+    registered, reports = dict(HEADS), []
+    original = shutil.copytree(workspace, tmp_path / "original")
+    write_example_files(initial := shutil.copytree(workspace, tmp_path / "initial"))
+    cache, model = (
+        vidrift.open_cache(workspace / "features"),
+        vidrift.load_model(workspace / "runs/first", cache=workspace / "features"),
+    )
+    names = {
+        "vidrift": vidrift,
+        "np": np,
+        "torch": torch,
+        "nn": torch.nn,
+        "cache": cache,
+        "model": model,
+    }
+    names |= {
+        "clips": cache.sequences(),
+        "labels": [clip.labels[0] for clip in cache.clips.values()],
+    }
+    runner = doctest.DocTestRunner(ExampleChecker(), verbose=False, optionflags=doctest.ELLIPSIS)
+
+    def restore_workspace(source):
+        shutil.rmtree(workspace)
+        shutil.copytree(source, workspace)
+
+    try:
+        for info in pkgutil.walk_packages(vidrift.__path__, "vidrift."):
+            if ">>>" not in Path(info.module_finder.find_spec(info.name).origin).read_text("utf-8"):
+                continue
+            module = importlib.import_module(info.name)
+            for example in doctest.DocTestFinder().find(module, extraglobs=names):
+                if example.examples:
+                    restore_workspace(initial)
+                    with chdir(workspace):
+                        runner.run(example, out=reports.append)
+    finally:
+        restore_workspace(original)
+        HEADS.clear()
+        HEADS.update(registered)
+    assert not reports, "".join(reports)
+    assert runner.tries - runner.skips > 150

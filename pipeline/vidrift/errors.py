@@ -9,6 +9,8 @@ from contextvars import ContextVar
 from difflib import get_close_matches
 from numbers import Integral, Real
 
+from vidrift.messages import MessageParts, Reference, split_message
+
 # Applied to messages that are written into a report. A front end sets it to use its own syntax.
 message_formatter = ContextVar[Callable[[str], str]]("message_formatter", default=str)
 
@@ -18,12 +20,27 @@ class VidriftError(ValueError):
 
     Example:
         >>> try:
-        ...     vidrift.open_cache("missing")
+        ...     vidrift.train(window=1, hop=2)
         ... except vidrift.VidriftError as error:
-        ...     print(error)
+        ...     print(error.parameters)
+        {'hop': 2, 'window': 1}
     """
 
     exit_status = 2
+
+    @property
+    def parts(self) -> MessageParts:
+        """The message's text and references, which a front end writes in its own syntax."""
+        return split_message(str(self))
+
+    @property
+    def parameters(self) -> dict[str, object]:
+        """The parameters that the message names, each with the first value that it gives."""
+        parameters: dict[str, object] = {}
+        for part in self.parts:
+            if isinstance(part, Reference):
+                parameters |= {k: v for k, v in part.parameters.items() if k not in parameters}
+        return parameters
 
 
 class WriteError(VidriftError):

@@ -194,8 +194,11 @@ def test_module_parameters_become_settings_and_survive_pickling():
     [
         (lambda self, d, k, hidden=4: None, {"d": 16, "k": 3, "hidden": 4}),
         (lambda self, num_classes, feat_dim: None, {"num_classes": 3, "feat_dim": 16}),
-        (lambda self, dim=4, input_size=9, n_out=9: None, {"dim": 4, "input_size": 16, "n_out": 3}),
-        (lambda self, dim, *, classes, channels=4: None, {"dim": 16, "classes": 3, "channels": 4}),
+        (lambda self, d=4, input_size=9, classes=9: None, {"d": 4, "input_size": 16, "classes": 3}),
+        (
+            lambda self, input_dim, *, classes, channels=4: None,
+            {"input_dim": 16, "classes": 3, "channels": 4},
+        ),
         (lambda self, in_channels, out_channels: None, {"in_channels": 16, "out_channels": 3}),
         (lambda self, step_shape, classes: None, {"step_shape": (16, 2, 2), "classes": 3}),
         (lambda self, n_classes, seed=None, device=None: None, {"n_classes": 3, "seed": 0}),
@@ -245,7 +248,10 @@ def make_module_class(**methods):
         (make_module_class(__init__=lambda self, a, b, c: None), r"Invalid\(a, b, c\)"),
         (make_module_class(__init__=lambda self: None), "the class count"),
         (make_module_class(__init__=lambda self, a, b, epochs=1: None), '"epochs" .* Rename'),
-        (make_module_class(__init__=lambda self, dim, size, classes: None), 'default for "size"'),
+        (
+            make_module_class(__init__=lambda self, channels, size, classes: None),
+            'default for "size"',
+        ),
         (make_module_class(forward=lambda self, x, a, b: x), r"forward\(x, a, b\)"),
         (make_module_class(forward=lambda self, x: x), r"\(24, 3\), not \(24, 32, 16\)"),
         (

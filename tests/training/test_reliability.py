@@ -59,7 +59,10 @@ def test_probabilities_are_calibrated_for_a_rare_class(tmp_path):
 )
 def test_timeline_totals_are_within_15_percent(tmp_path, event_seconds, signal, labelled_seconds):
     cache, _ = make_recordings(tmp_path, 0, event_seconds, signal, labelled_seconds)
-    model = vidrift.load_model(vidrift.train(cache, "mean", window=2, out=tmp_path / "run"))
+    options = {"unmarked_ends": "unwatched"} if labelled_seconds < 600 else {}
+    model = vidrift.load_model(
+        vidrift.train(cache, "mean", window=2, out=tmp_path / "run", **options)
+    )
     assert max(clip.end for clip in model.run.manifest.clips) <= labelled_seconds
     new_cache, expected = make_recordings(tmp_path, 1, event_seconds, signal)
     total = sum(timeline.totals["dig"][1] for timeline in model.predict_timelines(new_cache))

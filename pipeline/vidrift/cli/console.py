@@ -12,8 +12,9 @@ from rich.console import Console
 from rich.table import Column
 from rich.text import Text
 
-from vidrift.cli.messages import translate_message
+from vidrift.cli.messages import format_parts, translate_message
 from vidrift.cli.output import sanitize_text
+from vidrift.errors import VidriftError
 from vidrift.progress import ProgressEvent
 
 # Messages contain users' names, so markup is disabled.
@@ -38,7 +39,8 @@ def configure_logging() -> None:
 
 
 def print_error(error: Exception) -> None:
-    stderr.print(f"Error: {sanitize_text(translate_message(str(error)))}", style="red")
+    message = format_parts(error.parts) if isinstance(error, VidriftError) else str(error)
+    stderr.print(f"Error: {sanitize_text(message)}", style="red")
 
 
 def format_duration(seconds: float) -> str:

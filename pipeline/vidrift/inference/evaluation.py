@@ -229,8 +229,8 @@ def _score_clips(
         by_clip = {item.input.clip: item for item in recordings}
         inputs = make_sequences([by_clip[recording.clip] for recording in steps.recordings])
         head, targets = get_step_head(model), StepTargets.from_clips(targets, steps)
-    split = (np.empty(0, int), np.flatnonzero(is_tested))
-    plan = SplitPlan([split], DESCRIPTION, relations, units, targets)
+    rows = np.flatnonzero(is_tested)
+    plan = SplitPlan([(rows[:0], rows)], DESCRIPTION, relations, units, targets)
     plan = select_test_clips(data, plan, prefer_audit=True)
     folds = {model.name: [head.predict_split(inputs, targets, plan.splits[0])]}
     evaluation, _ = Scorer(data, plan, targets.metric_names[0]).score_heads(
@@ -238,4 +238,5 @@ def _score_clips(
     )
     evaluation.best.name = get_head_name(model.head)
     evaluation.notes += steps.notes if steps else []
-    return evaluation
+    clips = [data.clips[row] for row in rows]
+    return replace(evaluation, clips=clips, tested=rows.searchsorted(evaluation.tested))

@@ -146,7 +146,7 @@ def check_categorical(classes: Sequence[object], counts: np.ndarray) -> str | No
     if is_score:
         raise VidriftError(
             f"The labels are continuous: {len(values):,} distinct numbers "
-            f"({format_list(classes, 4)}) suggest a score. {REGRESSION_REMEDY}"
+            f"({format_list(classes, 4)}) suggest a numeric score. {REGRESSION_REMEDY}"
         )
     note = f"The labels {format_list(classes, 4)} are trained as unordered classes."
     return f"{note} {REGRESSION_REMEDY}" if len(values) > 2 else None

@@ -136,7 +136,8 @@ def _match_constructor_parameters(
     """Return the role, a value of CONSTRUCTOR_ROLES, of each parameter that vidrift supplies."""
     required = [parameter.name for parameter in parameters if is_required(parameter)]
     roles: dict[str, str] = {}
-    for name in [*required, *(parameter.name for parameter in parameters)]:
+    optional = [p.name for p in parameters if p.default is None or type(p.default) is int]
+    for name in [*required, *optional]:
         if name in CONSTRUCTOR_ROLES and CONSTRUCTOR_ROLES[name] not in roles.values():
             roles[name] = CONSTRUCTOR_ROLES[name]
     has_input = {"channels", "step_shape"} & set(roles.values())
