@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import vidrift
+from vidrift.files import write_csv
 
 
 def train_and_score(cache, heads, tmp_path, clips=None):
@@ -42,3 +43,24 @@ def test_heads_reach_minimum_accuracy_on_workouts_and_hockey(shared_data, tmp_pa
         assert train_and_score(workouts, "mean", tmp_path, ungrouped) == pytest.approx(
             expected, abs=0.05
         )
+
+
+def test_regression_on_playback_speed_beats_a_constant(shared_data, tmp_path):
+    """Each clip has 8 frames at a random stride of 1 to 6, so its length reveals nothing."""
+    manifest = vidrift.read_manifest(shared_data / "workouts.csv")
+    clips = [clip._replace(start=0.0, end=1.75) for clip in manifest.clips[::2]]
+    cache = vidrift.extract(replace(manifest, clips=clips), tmp_path, "resnet18", size=64, every=1)
+    rng, rows = np.random.default_rng(0), [["path", "score", "group"]]
+    (tmp_path / "arrays").mkdir()
+    for index, (clip_id, steps) in enumerate(cache.items()):
+        if len(steps) > 7 * 6:
+            speed = rng.integers(1, 7)
+            np.save(tmp_path / f"arrays/{index}.npy", steps[::speed][:8])
+            rows.append([f"{index}.npy", speed, cache.clips[clip_id].group])
+    write_csv(tmp_path / "speeds.csv", rows)
+    speeds = vidrift.import_features(
+        tmp_path / "arrays", tmp_path, labels=tmp_path / "speeds.csv", fps=1
+    )
+    best = vidrift.train(speeds, "auto", task="regression", out=tmp_path / "run").evaluation.best
+    assert best.is_above_chance, best
+    assert 0.85 <= best.extra["coverage"] <= 0.95

@@ -3,12 +3,14 @@
 import json
 from collections import Counter, defaultdict
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from vidrift.errors import VidriftError
 from vidrift.labels import read_manifest
+from vidrift.segmentation.recordings import collect_recordings
 
 LABELS = ("groom", "rear")
 SECONDS = 12
@@ -111,3 +113,6 @@ def test_totals_do_not_depend_on_files_rows_or_order(tmp_path_factory, timeline,
         }
         manifest = read_manifest(paths, check_files=False, columns={"rater": rater})
         assert compute_totals(manifest) == expected
+        (recording,) = collect_recordings(manifest)
+        bouts = {key[::-1]: spans for key, spans in recording.list_bouts().items()}
+        assert {key: (np.diff(spans).sum(), len(spans)) for key, spans in bouts.items()} == expected
