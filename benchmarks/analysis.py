@@ -16,6 +16,7 @@ import numpy as np
 import vidrift
 from benchmarks.measure import build_command, measure_seconds, profile_command
 from vidrift.files import write_csv
+from vidrift.segmentation.timeline import find_runs
 
 CLASSES = np.array(["background", "grooming", "supported", "unsupported"])
 USUAL_SECONDS, SPAN_SECONDS, BOUT_SECONDS = 600, 6, 2
@@ -24,10 +25,11 @@ HEADER = ("path", "label", "start", "end", "source")
 
 
 def iter_rows(labels: np.ndarray, mask: np.ndarray, source: str) -> Iterator[tuple]:
-    """Yield a row for each step of the (recordings, steps) `labels` that is in `mask`."""
-    for recording, step in np.argwhere(mask).tolist():
-        start = step * BOUT_SECONDS
-        yield f"{recording}.mp4", labels[recording, step], start, start + BOUT_SECONDS, source
+    """Yield a row for each run of a class in the (recordings, steps) `labels`, within `mask`."""
+    for index, (steps, is_included) in enumerate(zip(labels, mask, strict=True)):
+        for label in CLASSES:
+            for span in (BOUT_SECONDS * find_runs((steps == label) & is_included)).tolist():
+                yield f"{index}.mp4", label, *span, source
 
 
 def write_study(directory: Path, recording_count: int, seconds: int) -> None:
@@ -37,7 +39,7 @@ def write_study(directory: Path, recording_count: int, seconds: int) -> None:
     is_drawn = rng.random((recording_count, seconds // SPAN_SECONDS)) < AUDIT_FRACTION
     is_audited, everything = is_drawn.repeat(SPAN_SECONDS // BOUT_SECONDS, 1), np.ones(shape, bool)
     write_csv(directory / "events.csv", [HEADER, *iter_rows(predicted, everything, "accepted")])
-    write_csv(directory / "rater.csv", [HEADER, *iter_rows(true, everything, "manual")])
+    write_csv(directory / "rater.csv", [HEADER, *iter_rows(true, true != CLASSES[0], "manual")])
     write_csv(directory / "audit.csv", [HEADER, *iter_rows(true, is_audited, "audit")])
     design = [(f"{index}.mp4", "ab"[index % 2]) for index in range(recording_count)]
     write_csv(directory / "design.csv", [("path", "condition"), *design])

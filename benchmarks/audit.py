@@ -38,7 +38,7 @@ def read_mice(source: str) -> tuple[list[Mouse], list[str]]:
     return mice, reader.classes
 
 
-def degrade(mouse: Mouse, rng: np.random.Generator) -> Mouse:
+def drop_bouts(mouse: Mouse, rng: np.random.Generator) -> Mouse:
     true, predicted = mouse
     bouts = {n: s[rng.random(len(s)) < DEGRADED_RECALL] for n, s in sorted(predicted.bouts.items())}
     return true, replace(predicted, bouts=bouts)
@@ -105,7 +105,7 @@ def main() -> None:
     print(f"{'seconds':<37}  true  model     corrected  coverage   width  audit's variance ratio")
     for label in classes:
         mice.sort(key=lambda mouse: sum_seconds(mouse[0].get_bouts(label)))
-        worse = mice[:half] + [degrade(mouse, rng) for mouse in mice[half:]]
+        worse = mice[:half] + [drop_bouts(mouse, rng) for mouse in mice[half:]]
         for title, variant in (("the model", mice), ("worse in the upper half", worse)):
             print_audits(title, variant, label, classes, arguments.draws)
     print_false_positives(mice, classes, arguments.draws)

@@ -134,7 +134,7 @@ def _pair_with_predictions(sessions: Sequence[Session]) -> list[EthogramPair]:
     recordings = [session.recording for session in sessions]
     has_audit = any(len(recording.audit) for recording in recordings)
     return restrict_to_common_time([
-        (r.labels.restrict_to(r.audit if has_audit else r.human), r.model.exclude(r.fitted))
+        (r.labels.restrict_to(r.audit if has_audit else r.human), r.model.exclude_time(r.fitted))
         for r in recordings
     ])  # fmt: skip
 

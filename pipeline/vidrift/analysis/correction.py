@@ -87,7 +87,7 @@ def make_audit_sample(recording: Recording, classes: Sequence[str]) -> AuditSamp
     population = find_population(recording)
     audit = intersect_spans(recording.audit, population)
     exact = subtract_spans(recording.labels.scored, population)
-    held_out = recording.model.exclude(recording.fitted)
+    held_out = recording.model.exclude_time(recording.fitted)
     return AuditSample(
         exact_totals=_measure_classes(recording.labels, classes, exact).sum(0),
         predicted_totals=_measure_classes(recording.model, classes, population).sum(0),

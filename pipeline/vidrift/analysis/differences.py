@@ -148,7 +148,7 @@ def make_conditions(sessions: Sequence[Session], classes: Sequence[str]) -> list
 
 def _describe_correction(pair: Sequence[Condition], measure: str) -> str:
     if not any(condition.has_predictions for condition in pair):
-        return "not needed: human labels"
+        return "uncorrected: read as human labels"
     if measure not in CORRECTABLE_MEASURES:
         return "uncorrected: an audit cannot correct this measure"
     if all(condition.corrected for condition in pair):

@@ -46,7 +46,9 @@ def resolve_unmarked_ends(
         if (unmarked_ends or fallback) == UNWATCHED:
             time = merge_spans(ends)
             human = subtract_spans(recording.human, time)
-            recordings[key] = replace(recording, labels=recording.labels.exclude(time), human=human)
+            recordings[key] = replace(
+                recording, labels=recording.labels.exclude_time(time), human=human
+            )
     alternative = UNWATCHED if fallback == BACKGROUND else BACKGROUND
     return format_note(
         f"The labels have no row for {{}}, which counts as {fallback}. If that is wrong, pass "

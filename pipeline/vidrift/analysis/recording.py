@@ -37,12 +37,12 @@ class Ethogram:
     def restrict_to(self, time: Spans) -> "Ethogram":
         return self.map_spans(lambda spans: intersect_spans(spans, time))
 
-    def exclude(self, time: Spans) -> "Ethogram":
+    def exclude_time(self, time: Spans) -> "Ethogram":
         return self.map_spans(lambda spans: subtract_spans(spans, time))
 
     def override_with(self, other: "Ethogram") -> "Ethogram":
         """Return `other` where it is scored, and this ethogram elsewhere."""
-        return merge_ethograms([self.exclude(other.scored), other])
+        return merge_ethograms([self.exclude_time(other.scored), other])
 
 
 def merge_ethograms(parts: Sequence[Ethogram]) -> Ethogram:

@@ -53,7 +53,7 @@ def compute_totals(pairs: Sequence[EthogramPair], label: str) -> np.ndarray:
     return np.array([[sum_seconds(item.get_bouts(label)) for item in pair] for pair in pairs])
 
 
-def _divide(numerator: float, denominator: float) -> float | None:
+def _compute_ratio(numerator: float, denominator: float) -> float | None:
     return float(numerator / denominator) if denominator > 1e-12 else None
 
 
@@ -68,7 +68,7 @@ def compute_icc(ratings: np.ndarray) -> float | None:
     error_square = (residuals**2).sum() / ((target_count - 1) * (rater_count - 1))
     rater_term = rater_count * (rater_square - error_square) / target_count
     denominator = target_square + (rater_count - 1) * error_square + rater_term
-    return _divide(target_square - error_square, denominator)
+    return _compute_ratio(target_square - error_square, denominator)
 
 
 def _count_matches(first: Spans, second: Spans) -> int:
@@ -91,9 +91,13 @@ def score_class(pairs: Sequence[EthogramPair], label: str) -> ClassAgreement:
     match_count = sum(_count_matches(*spans) for spans in bouts)
     return ClassAgreement(
         label=label,
-        frame_f1=_divide(2 * shared_seconds, marked_seconds),
-        kappa=_divide(2 * (shared_seconds - chance_seconds), marked_seconds - 2 * chance_seconds),
-        event_f1=_divide(2 * match_count, sum(len(first) + len(second) for first, second in bouts)),
+        frame_f1=_compute_ratio(2 * shared_seconds, marked_seconds),
+        kappa=_compute_ratio(
+            2 * (shared_seconds - chance_seconds), marked_seconds - 2 * chance_seconds
+        ),
+        event_f1=_compute_ratio(
+            2 * match_count, sum(len(first) + len(second) for first, second in bouts)
+        ),
         icc=compute_icc(totals),
         first_seconds=round(first_seconds, 3),
         second_seconds=round(second_seconds, 3),

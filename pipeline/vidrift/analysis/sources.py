@@ -111,7 +111,7 @@ class SourceReader:
         has_known_end |= len(background) > 0 and len(merge_spans(rows, unwatched)) == 1
         return Recording(
             labels=labels,
-            model=labels.exclude(human),
+            model=labels.exclude_time(human),
             human=intersect_spans(human, scored),
             audit=intersect_spans(audit, scored),
             fitted=EMPTY,
@@ -145,7 +145,7 @@ def _is_background(clip: Clip) -> bool:
     return all(label.casefold() == BACKGROUND for label in clip.labels)
 
 
-def _name_files(manifest: Manifest) -> dict[str, str]:
+def _get_file_names(manifest: Manifest) -> dict[str, str]:
     """Name each path relative to the source or, if outside it, to the working directory."""
     clips = {clip.path: clip for clip in manifest.clips}
     names = {path: get_relative_path(clip) for path, clip in clips.items()}
@@ -161,7 +161,7 @@ def _name_files(manifest: Manifest) -> dict[str, str]:
 def _group_clips(manifest: Manifest) -> dict[RecordingKey, list[Clip]]:
     """An `unwatched` row without a crop box or an individual applies to all of its video's."""
     by_path: dict[str, dict[RecordingKey, list[Clip]]] = defaultdict(lambda: defaultdict(list))
-    names, unwatched = _name_files(manifest), []
+    names, unwatched = _get_file_names(manifest), []
     for clip in manifest.clips:
         key = RecordingKey(names[clip.path], clip.crop, clip.individual)
         if UNWATCHED in clip.labels or not (clip.labels or manifest.multi_label):
@@ -205,9 +205,9 @@ def open_saved_run(path: PathLike) -> "Run":
 
 
 def _find_run(path: Path) -> "Run | None":
-    """Open the run that `path` is, or whose predictions.csv it is."""
+    """Open a run from its directory, its predictions.csv, or a directory of runs."""
     directory = path.parent if path.name == "predictions.csv" else path
-    if (directory / "run.json").is_file():
+    if (directory / "run.json").is_file() or any(path.glob("*/run.json")):
         return open_saved_run(directory)
     if len(heads := {row["head"] for row in _iter_rows(path, "head", "video", "label")}) > 1:
         raise VidriftError(

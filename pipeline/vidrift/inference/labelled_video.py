@@ -1,4 +1,4 @@
-"""Writes a recording with its labels and its timeline drawn below the picture."""
+"""Writes a recording with its labels and its timeline drawn below the frame."""
 
 import io
 from collections.abc import Iterator, Sequence
@@ -20,7 +20,7 @@ from vidrift.report.timeline_files import choose_recording_paths, make_ethogram_
 from vidrift.segmentation.timeline import Interval, Timeline
 from vidrift.video import read_frame_times, read_frames, write_video
 
-MIN_WIDTH = 320  # a narrower picture is padded, to leave room for the caption
+MIN_WIDTH = 320  # a narrower frame is padded, to leave room for the caption
 CAPTION_HEIGHT_RATIO = 1 / 16  # of the width
 MAX_FPS = 60
 
@@ -71,19 +71,19 @@ def _iter_labelled_frames(
                 active.append(pending.pop())
             active = [interval for interval in active if seconds < interval.end]
             labels = sorted(interval.label for interval in active if interval.label != BACKGROUND)
-            picture = _pad_picture(rgb)
-            width = picture.shape[1]
+            frame = _pad_frame(rgb)
+            width = frame.shape[1]
             caption_color = colors.get(labels[0] if labels else BACKGROUND, to_rgb("0.45"))
             caption = _render_caption(truncate_name(", ".join(labels)), caption_color, width)
             if strip is None:
                 strip = _render_strip(timeline, colors, duration, width, len(caption) // 4 * 2)
             cursor, with_cursor = int(seconds / duration * (width - 1)), strip.copy()
             with_cursor[:, cursor : cursor + 2] = 0
-            yield np.concatenate([picture, caption, with_cursor])
+            yield np.concatenate([frame, caption, with_cursor])
             advance(1)
 
 
-def _pad_picture(rgb: np.ndarray) -> np.ndarray:
+def _pad_frame(rgb: np.ndarray) -> np.ndarray:
     """Pad to MIN_WIDTH and to even sizes, without which most players cannot show H.264."""
     height, width = rgb.shape[:2]
     padding = max(MIN_WIDTH - width, width % 2)

@@ -69,19 +69,19 @@ def select_classes(rows: Sequence[EthogramRow]) -> list[str]:
 
 
 def plot_ethogram(rows: Sequence[EthogramRow]) -> Figure:
-    """Plot one row for each recording. If bouts overlap, each class has a lane within the row."""
+    """Plot one row for each recording. If bouts overlap, each class has a sub-row."""
     classes = select_classes(rows)
     end = max(1.0, *(row.scored.max(initial=0) for row in rows))
-    has_lanes = any(map(_has_overlaps, rows))
-    lane_height = ROW_HEIGHT / len(classes) if has_lanes else ROW_HEIGHT
-    row_inches = max(0.22, 0.05 * len(classes) * has_lanes)
+    has_overlaps = any(map(_has_overlapping_bouts, rows))
+    bar_height = ROW_HEIGHT / len(classes) if has_overlaps else ROW_HEIGHT
+    row_inches = max(0.22, 0.05 * len(classes) * has_overlaps)
     figure = create_figure(11, 1.2 + row_inches * len(rows))
     axes = figure.subplots()
     scored = _make_path([row.scored for row in rows], 0, ROW_HEIGHT, end)
     axes.add_artist(PathPatch(scored, facecolor=BACKGROUND_COLOR, linewidth=0))
     for index, label in enumerate(classes):
         spans = [row.bouts.get(label, np.empty((0, 2))) for row in rows]
-        path = _make_path(spans, has_lanes * index * lane_height, lane_height, end)
+        path = _make_path(spans, has_overlaps * index * bar_height, bar_height, end)
         axes.add_artist(PathPatch(path, facecolor=COLORS[index], linewidth=0))
     axes.set_yticks(np.arange(len(rows)) + ROW_HEIGHT / 2, [truncate_name(r.name) for r in rows])
     axes.set(ylim=(len(rows), ROW_HEIGHT - 1), xlabel="time")
@@ -96,7 +96,7 @@ def plot_ethogram(rows: Sequence[EthogramRow]) -> Figure:
     return figure
 
 
-def _has_overlaps(row: EthogramRow) -> bool:
+def _has_overlapping_bouts(row: EthogramRow) -> bool:
     starts, ends = np.sort(np.concatenate([np.empty((0, 2)), *row.bouts.values()]), axis=0).T
     return bool((starts[1:] < ends[:-1]).any())
 

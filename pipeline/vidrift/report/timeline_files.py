@@ -2,7 +2,6 @@
 
 import html
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from itertools import count
 from pathlib import Path, PurePath
@@ -14,6 +13,7 @@ from vidrift.datasets import BACKGROUND
 from vidrift.datasets.formats.predictions import TIMELINE_COLUMNS
 from vidrift.errors import format_list
 from vidrift.files import PathLike, write_atomically, write_csv
+from vidrift.recipe import Span
 from vidrift.report.ethogram import (
     EthogramRow,
     format_timestamp,
@@ -106,9 +106,9 @@ def plot_timeline(timeline: Timeline) -> Figure:
 
 
 def make_ethogram_row(timeline: Timeline) -> EthogramRow:
-    spans = defaultdict(list)
+    spans: dict[str, list[Span]] = {name: [] for name in timeline.classes if name != BACKGROUND}
     for start, end, label, _ in timeline.intervals:
-        if label in timeline.classes and label != BACKGROUND:
+        if label in spans:
             spans[label].append((start, end))
     bouts = {label: merge_spans(items) for label, items in spans.items()}
     return EthogramRow(timeline.video, bouts, timeline.scored_spans)
@@ -125,19 +125,21 @@ def write_timelines(timelines: Sequence[Timeline], directory: PathLike) -> list[
     events_file, totals_file, page_file = files = _find_unused_paths(directory, names)
     write_csv(events_file, make_interval_rows(readable))
     write_csv(totals_file, make_total_rows(readable))
-    shown = readable[:MAX_PAGE_RECORDINGS]
+    page_timelines = readable[:MAX_PAGE_RECORDINGS]
     notes = [describe_unscored_time(readable)]
     if failed := [timeline.video for timeline in timelines if timeline.error]:
         notes.append(f"These recordings could not be read: {format_list(failed)}.")
-    if len(shown) < len(readable):
-        notes.append(f"This page shows the first {len(shown)} recordings. The tables have all.")
+    if len(page_timelines) < len(readable):
+        notes.append(
+            f"This page shows the first {len(page_timelines)} recordings. The tables have all."
+        )
     write_page(
         page_file,
         "timelines.html",
         recording_count=len(readable),
         notes=list(filter(None, notes)),
-        ethogram=render_svg(plot_ethogram(list(map(make_ethogram_row, shown)))),
-        totals=make_total_rows(shown),
+        ethogram=render_svg(plot_ethogram(list(map(make_ethogram_row, page_timelines)))),
+        totals=make_total_rows(page_timelines),
         events_name=events_file.name,
     )
     return files
