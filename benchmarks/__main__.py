@@ -19,6 +19,7 @@ BENCHMARKS = {
     "segmentation": ["benchmarks.segmentation", "speed", "--epochs", "25"],
     "search": ["benchmarks.search"],
     "annotate": ["benchmarks.annotate"],
+    "analysis": ["benchmarks.analysis"],
     "kills": ["benchmarks.kills"],
 }
 GPU_BENCHMARKS = {
