@@ -90,6 +90,19 @@ def test_intervals_are_slices_and_only_missing_steps_are_extracted(tmp_path, mon
     )
 
 
+@pytest.mark.parametrize(
+    ("rows", "whole", "step_count"),
+    [("x,1,2 x,3,4", None, 25), ("x,1,2 y,2,3", None, 25), ("x,1,2 x,3,4", False, 10)],
+)
+def test_a_video_with_several_events_is_extracted_in_full(tmp_path, rows, whole, step_count):
+    write_noise_video(tmp_path / "long.mp4", 0, frames=50)
+    label_file = tmp_path / "events.csv"
+    label_file.write_text("path,label,start,end" + "".join(f"\nlong.mp4,{r}" for r in rows.split()))
+    cache = vidrift.extract(label_file, tmp_path / "f", whole=whole, **SMALL_BACKBONE_OPTIONS)
+    assert cache.extraction.steps == step_count
+    assert vidrift.extract(label_file, tmp_path / "f").extraction.steps == 0
+
+
 def test_a_long_video_split_between_workers_has_the_same_steps(tmp_path):
     video = write_noise_video(tmp_path / "long.mp4", 0, frames=330)
     serial, parallel = (

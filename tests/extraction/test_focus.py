@@ -1,14 +1,19 @@
+import base64
+import io
+import re
 from contextlib import chdir
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import vidrift
 from tests.inference.helpers import SMALL_BACKBONE_OPTIONS, get_score_matrix
 from tests.video.scenes import render_scene
 from vidrift.errors import VidriftError
 from vidrift.extraction.recipes import PRESETS, make_recipe
+from vidrift.inference.thumbnails import write_report_with_thumbnails
 from vidrift.recipe import Recipe
 from vidrift.video import write_video
 from vidrift.video.subject import GEOMETRY_CHANNEL_COUNT
@@ -43,6 +48,15 @@ def test_watch_and_predict_give_equal_scores_for_a_new_video(focus_run):
     np.testing.assert_allclose(
         get_score_matrix([last_step.prediction]), get_score_matrix([prediction]), rtol=0.01
     )
+
+
+def test_report_shows_the_box_in_a_few_clips(focus_run):
+    page = write_report_with_thumbnails(focus_run.run)[0].read_text(encoding="utf-8")
+    section = page.partition('id="focus"')[2].partition("</section>")[0]
+    images = re.findall(r"base64,([^\"]+)", section)
+    assert len(images) == 18
+    pixels = np.array(Image.open(io.BytesIO(base64.b64decode(images[0]))), int)
+    assert (pixels[..., 0] - pixels[..., 2]).max() > 100  # only the outline is so yellow
 
 
 def test_focus_adds_channels_and_is_remembered(focus_run):

@@ -106,7 +106,9 @@ def test_windows_require_full_recordings_at_a_constant_rate(event_run):
         event_run.root / "few.csv", HEADER, [["day2.mp4", *event] for event in NEW_EVENTS]
     )
     with pytest.raises(VidriftError, match="whole=True"):
-        vidrift.train(vidrift.extract(labels, **SMALL_BACKBONE_OPTIONS), "mean", window=1)
+        vidrift.train(
+            vidrift.extract(labels, whole=False, **SMALL_BACKBONE_OPTIONS), "mean", window=1
+        )
     with pytest.raises(VidriftError, match="frames=2"):
         vidrift.train(vidrift.extract(labels, frames=2, **SMALL_BACKBONE_OPTIONS), "mean", window=1)
 

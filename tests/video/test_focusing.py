@@ -10,7 +10,7 @@ import pytest
 from tests.video.helpers import assert_rows_equal, collect_steps
 from tests.video.scenes import compute_position, render_scene
 from vidrift.recipe import Framing, Sampling
-from vidrift.video import Chunk, DecodeJob, TrackRequest, read_frames, write_video
+from vidrift.video import Chunk, DecodeJob, TrackRequest, frame_picture, read_frames, write_video
 from vidrift.video.streams import iter_stream_segments
 
 FRAMING = Framing(32, "squash", focus="motion")
@@ -97,3 +97,14 @@ def test_single_frame_video_gives_the_full_frame(tmp_path):
     path = write_scene(tmp_path / "still.mp4", 0.1, 10)
     expected = list(read_frames(path, framing=Framing(32, "squash")))
     assert_rows_equal(list(read_frames(path, framing=FRAMING)), expected)
+
+
+@pytest.mark.parametrize("crop", [None, CROP])
+def test_show_focus_outlines_the_region_that_the_backbone_receives(scene_video, crop):
+    options = {"fps": 1, "start": 12, "end": 13, "crop": crop}
+    [(_, outlined)] = read_frames(scene_video, show_focus=True, **options)
+    [(_, plain)] = read_frames(scene_video, **options)
+    [(_, expected)] = read_frames(scene_video, framing=FRAMING, **options)
+    rows, columns = np.nonzero((outlined != plain).any(2))
+    region = plain[rows.min() : rows.max() + 1, columns.min() : columns.max() + 1]
+    np.testing.assert_array_equal(frame_picture(region, FRAMING), expected)

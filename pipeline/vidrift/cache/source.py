@@ -49,7 +49,7 @@ class SourceOptions:
     group_by: str | None = None
     crop: str | None = None
     split: str | None = None
-    whole: bool = False
+    whole: bool | None = None
     columns: Assignments = ()
 
     @classmethod
@@ -59,7 +59,7 @@ class SourceOptions:
         group_by: str | None,
         crop: Box | str | None,
         split: str | int | None,
-        whole: bool,
+        whole: bool | None,
         columns: Columns | None = None,
     ) -> Self:
         return cls(
@@ -67,7 +67,7 @@ class SourceOptions:
             group_by=group_by,
             crop=crop if crop is None or isinstance(crop, str) else ",".join(map(str, crop)),
             split=None if split is None else str(split),
-            whole=bool(whole),
+            whole=None if whole is None else bool(whole),
             columns=parse_columns(columns),
         )
 
@@ -113,7 +113,7 @@ class SourceRecord:
                 group_by=get_field(stored, "group_by", str, optional=True),
                 crop=get_field(stored, "crop", str, optional=True),
                 split=get_field(stored, "split", str, optional=True),
-                whole=get_field(stored, "whole", bool),
+                whole=get_field(stored, "whole", bool, optional=True),
                 columns=parse_columns(get_list(stored, "columns", str, optional=True)),
             ),
             extracted_at=get_field(stored, "extracted_at", float),

@@ -10,58 +10,80 @@ import vidrift
 from vidrift.cli import options
 from vidrift.cli.output import print_result, serialize_failures
 
-network, sampling, image, hardware = (
-    partial(options.make_option, panel) for panel in ("Backbone", "Sampling", "Image", "Hardware")
-)
+backbone_option = partial(options.make_option, "Backbone")
+sampling = partial(options.make_option, "Sampling")
+framing = partial(options.make_option, "Framing")
+image_input = partial(options.make_option, "Image sequences and sensor data")
+hardware = partial(options.make_option, "Hardware")
 
 
 def extract(
     source: options.SourcePaths,
+    preset: Annotated[
+        str | None, Option(help="fast, balanced or accurate. Start with balanced.")
+    ] = None,
+    fps: Annotated[
+        float | None, Option(help="Steps per second.", show_default="the preset's, or 5")
+    ] = None,
     cache: options.CachePath = options.DEFAULT_CACHE,
+    reset: Annotated[bool, Option("--reset", help="Ignore the source's last options.")] = False,
+    json: options.Json = False,
+    videos: options.Videos = None,
+    group_by: options.GroupBy = None,
+    split: options.SplitName = None,
+    columns: options.Columns = None,
+    whole: Annotated[
+        bool | None,
+        options.make_option(
+            "Labels",
+            "Also extract the time between a table's intervals, for segmentation.",
+            show_default="if a video has several events",
+        ),
+    ] = None,
+    focus: Annotated[
+        str | None,
+        framing("motion follows the subject; none does not.", show_default="motion with a preset"),
+    ] = None,
+    crop: Annotated[str | None, framing("Crop frames to this box.", metavar="X,Y,W,H")] = None,
+    resize: Annotated[str | None, framing("squash, pad or crop.", show_default="squash")] = None,
+    size: Annotated[int | None, framing("Pixels per edge.", show_default="the backbone's")] = None,
+    mirror: Annotated[bool | None, framing("Average with the mirror image.", "--mirror")] = None,
     backbone: Annotated[
         str | None,
-        network("xclip, a timm name, hf:ORG/NAME or MODULE:FACTORY.", show_default="resnet50"),
+        backbone_option(
+            "xclip, a timm name, hf:ORG/NAME or MODULE:FACTORY.", show_default="resnet50"
+        ),
     ] = None,
-    preset: Annotated[str | None, network("fast, balanced or accurate.")] = None,
-    weights: Annotated[Path | None, network("A weights file, such as finetune's.")] = None,
-    layer: Annotated[str | None, network("Take features from this earlier stage.")] = None,
-    grid: Annotated[int | None, network("Keep an N x N map.", show_default="1")] = None,
-    fps: Annotated[float | None, sampling("Steps per second.", show_default="5")] = None,
+    weights: Annotated[Path | None, backbone_option("A weights file, such as finetune's.")] = None,
+    layer: Annotated[str | None, backbone_option("Take features from this earlier stage.")] = None,
+    grid: Annotated[int | None, backbone_option("Keep an N x N map.", show_default="1")] = None,
     every: Annotated[int | None, sampling("One step every K frames.")] = None,
     frames: Annotated[int | None, sampling("N evenly spaced frames per clip.")] = None,
     segments: Annotated[int | None, sampling("N evenly spaced segments per clip.")] = None,
     segment_length: Annotated[int | None, sampling("Frames per segment.", show_default="8")] = None,
     segment_stride: Annotated[int | None, sampling("Their spacing.", show_default="1")] = None,
-    whole: Annotated[bool, sampling("Full recordings, for train --window.", "--whole")] = False,
-    size: Annotated[int | None, image("Pixels per edge.", show_default="the backbone's")] = None,
-    resize: Annotated[str | None, image("squash, pad or crop.", show_default="squash")] = None,
-    crop: Annotated[str | None, image("Crop frames to this box.", metavar="X,Y,W,H")] = None,
-    focus: Annotated[str | None, image("motion or none.")] = None,
-    mirror: Annotated[bool | None, image("Average with the mirror image.", "--mirror")] = None,
     frame_rate: Annotated[
-        float | None, sampling("Of images and raw streams.", show_default="25")
+        float | None, image_input("Of images and raw streams.", show_default="25")
     ] = None,
-    image_pattern: Annotated[str | None, image("The frames' series.", metavar="GLOB")] = None,
+    image_pattern: Annotated[str | None, image_input("The frames' series.", metavar="GLOB")] = None,
     intensity_range: Annotated[
-        str | None, image("Of 16-bit input.", metavar="LOW,HIGH", show_default="each video's")
+        str | None, image_input("Of 16-bit input.", metavar="LOW,HIGH", show_default="each video's")
     ] = None,
-    videos: options.Videos = None,
-    group_by: options.GroupBy = None,
-    split: options.SplitName = None,
-    columns: options.Columns = None,
     precision: Annotated[str, hardware("auto, fp32, bf16, fp16 or int8.")] = "auto",
     device: Annotated[str, hardware("auto, cpu, cuda:N, cuda:0,cuda:1 or all.")] = "auto",
-    workers: options.Workers = None,
+    workers: Annotated[
+        int | None, hardware("Decoding processes.", show_default="one per core")
+    ] = None,
     shard: Annotated[str | None, hardware("Extract part I of N, from 0.", metavar="I/N")] = None,
-    scheduler: options.Scheduler = None,
-    reset: Annotated[bool, Option("--reset", help="Ignore the source's last options.")] = False,
-    json: options.Json = False,
+    scheduler: Annotated[
+        str | None, hardware("Run on this Dask cluster.", metavar="ADDRESS")
+    ] = None,
 ) -> None:
-    """Stage one: decode each video once and cache its features. Cached steps are reused.
+    """Read each video once and cache its features, for train. Cached steps are reused.
 
-    Without backbone, sampling or image flags, the source's last options are used again.
+    Without flags that change the features, the source's last options are used again.
 
-    Example: vidrift extract videos/ --fps 10
+    Example: vidrift extract videos/ --preset balanced
     """
     arguments = {name: value for name, value in locals().items() if name != "json"}
     opened = vidrift.extract(**arguments)

@@ -1,6 +1,7 @@
 """`vidrift.extract`."""
 
 import logging
+from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ from vidrift.cache import Cache, CacheDirectory
 from vidrift.cache.directory import Partition
 from vidrift.cache.siblings import find_siblings
 from vidrift.cache.source import SourceOptions
+from vidrift.cache.track import merge_spans
 from vidrift.datasets import UNWATCHED, Manifest
 from vidrift.datasets.formats import get_format
 from vidrift.datasets.overrides import Columns
@@ -52,7 +54,7 @@ def extract(
     frame_rate: float | None = None,
     image_pattern: str | None = None,
     intensity_range: Span | None = None,
-    whole: bool = False,
+    whole: bool | None = None,
     videos: PathLike | None = None,
     group_by: str | None = None,
     split: str | None = None,
@@ -93,7 +95,8 @@ def extract(
         frame_rate: Frames per second of raw streams, TIFF stacks and image directories.
         image_pattern: A glob that selects the frames in directories with several image series.
         intensity_range: The (low, high) values of high-depth input that become 0 and 255.
-        whole: Also extract the time between labelled intervals.
+        whole: Also extract the time between labelled intervals. By default, this is done for a
+            table that gives some video several events. Event formats always include it.
         videos: The directory that contains a label file's videos.
         group_by: A regular expression that finds each clip's group in its path.
         split: The published split to use, for data sets that have several.
@@ -136,9 +139,6 @@ def extract(
         recipe = record.recipe
         if whole and not recipe.sampling.is_on_grid:
             raise VidriftError(f"`whole` requires `fps` or `every`, not `{recipe.sampling.mode}`.")
-        has_intervals = any(clip.interval for clip in manifest.clips)
-        has_events = has_intervals and get_format(manifest.form).has_events
-        has_events |= UNWATCHED in manifest.classes
         assets = BackboneAssets(directory.backbone, weights)
         siblings = find_siblings(directory, recipe)
         if recipe.int8:
@@ -148,7 +148,7 @@ def extract(
         ).populate_cache(
             directory,
             manifest,
-            whole=record.options.whole or has_events,
+            whole=_requires_full_recordings(manifest, record.options.whole),
             partition=partition,
             siblings=siblings,
             record=record,
@@ -160,6 +160,20 @@ def extract(
     if truncated := result.cut_short:
         logger.warning(f"Truncated, and cached up to that point: {format_list(truncated, 20)}.")
     return result
+
+
+def _requires_full_recordings(manifest: Manifest, whole: bool | None) -> bool:
+    """Return whether to extract the time between the intervals, which segmentation requires."""
+    intervals = defaultdict(list)
+    for clip in manifest.clips:
+        if clip.interval:
+            intervals[clip.path, clip.labels].append(clip.interval)
+    if UNWATCHED in manifest.classes or (intervals and get_format(manifest.form).has_events):
+        return True
+    if whole is not None:
+        return whole
+    event_count = sum(len(merge_spans(spans)) for spans in intervals.values())
+    return manifest.form == "table" and event_count > len({path for path, _ in intervals})
 
 
 def _match_calibration(

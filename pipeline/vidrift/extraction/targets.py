@@ -170,7 +170,7 @@ class TargetResolver:
             group_by=last.group_by if given.group_by is None else given.group_by,
             crop=last.crop if given.crop is None else given.crop,
             split=last.split if given.split is None else given.split,
-            whole=given.whole or last.whole,
+            whole=last.whole if given.whole is None else given.whole,
             columns=merge_assignments(last.columns, given.columns),
         )
         if options != given:

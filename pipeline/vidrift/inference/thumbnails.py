@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -18,21 +19,22 @@ from vidrift.heads import Head
 from vidrift.heads.pic import PicFamilyHead
 from vidrift.recipe import ReadOptions
 from vidrift.report.concepts import Activations, Concepts, describe_concepts
-from vidrift.report.page import write_report
+from vidrift.report.page import THUMBNAIL_COUNT, write_report
 from vidrift.runs import Run, open_run
 from vidrift.video import read_frames
 
 THUMBNAIL_SIZE = (200, 150)
 KEYED_HEADS = ("pic", "pic-ordered", "pic-global")
 MAX_CLIPS = 500  # searched for a concept's top frames
+EXAMPLE_CLIP_COUNT = 6
 ROUNDING_SECONDS = 0.001
 
 
 class ThumbnailReader:
     """Reads JPEG thumbnails. A missing or unreadable video is skipped, and listed in `notes`."""
 
-    def __init__(self, reading: ReadOptions | None = None) -> None:
-        self._read_arguments = reading.to_json() if reading else {}
+    def __init__(self, reading: ReadOptions | None = None, show_focus: bool = False) -> None:
+        self._read_arguments = (reading.to_json() if reading else {}) | {"show_focus": show_focus}
         self.warnings: list[str] = []
         self._unreadable_paths: dict[str, None] = {}
 
@@ -64,7 +66,9 @@ def write_report_with_thumbnails(
 ) -> tuple[Path, list[str]]:
     """Return the path of the rewritten page, and notes on what it omits."""
     run = open_run(run)
-    thumbnails = ThumbnailReader(run.get_saved_model(None).recipes[0].reading)
+    recipes = run.get_saved_model(None).recipes
+    has_focus = any(recipe.has_focus for recipe in recipes)
+    thumbnails = ThumbnailReader(recipes[0].reading, has_focus)
     try:
         concepts = _compute_concepts(run, thumbnails)
     except VidriftError as error:
@@ -73,8 +77,18 @@ def write_report_with_thumbnails(
     page = write_report(
         run.path, run.evaluation, name=run.path.resolve().name, options=run.options,
         head=head, thumbnail_source=thumbnails, concepts=concepts, rater_table=rater_table,
+        focus_thumbnails=_read_examples(run.evaluation.clips, thumbnails) if has_focus else None,
     )  # fmt: skip
     return page, thumbnails.get_notes()
+
+
+def _read_examples(clips: Sequence[Clip], thumbnails: ThumbnailReader) -> dict[str, list[bytes]]:
+    """Return the thumbnails of a few evenly spaced clips that are readable, by clip id."""
+    rows = np.unique(np.linspace(0, len(clips) - 1, EXAMPLE_CLIP_COUNT).astype(int)).tolist()
+    examples = {
+        clips[row].id: thumbnails.read_evenly_spaced(clips[row], THUMBNAIL_COUNT) for row in rows
+    }
+    return {clip_id: images for clip_id, images in examples.items() if images}
 
 
 def _compute_concepts(run: Run, thumbnails: ThumbnailReader) -> Concepts | None:

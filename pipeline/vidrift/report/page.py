@@ -17,7 +17,7 @@ from vidrift.report.html import encode_data_url, write_page
 from vidrift.report.segment_page import make_page_values
 
 MAX_CURVES = 10
-THUMBNAIL_COUNT = 3  # per misclassified clip
+THUMBNAIL_COUNT = 3  # per clip
 
 
 def write_report(
@@ -30,11 +30,13 @@ def write_report(
     thumbnail_source: ThumbnailSource | None = None,
     concepts: Concepts | None = None,
     rater_table: list[list[str]] | None = None,
+    focus_thumbnails: Mapping[str, list[bytes]] | None = None,
 ) -> Path:
     """Write report.html and, under the CDN protocol, that paper's table and plots.
 
     `options` are the run's. The error analysis is that of `head`, by default the best.
-    `rater_table` compares that head with a second rater.
+    `rater_table` compares that head with a second rater. `focus_thumbnails` show the subject's box
+    in a few clips.
     """
     best, is_cdn = evaluation.best, options.get("protocol") == "cdn"
     results, metric = {r.head: r for r in evaluation.results}, evaluation.selection_metric
@@ -68,6 +70,7 @@ def write_report(
         charts=_render_charts(results, directory if is_cdn else None),
         concepts=concepts,
         rater_table=rater_table,
+        focus_thumbnails=focus_thumbnails,
         section=section,
         **values,
     )

@@ -20,6 +20,8 @@ from vidrift.video.transforms import (
 
 # A larger frame is scaled inside the colour conversion. Changing this changes feature values.
 MAX_FULL_SIZE_PIXELS = 640 * 480
+OUTLINE_COLOR = (255, 230, 0)
+OUTLINE_FRACTION = 0.008  # of the longer side, so that the outline is visible in a thumbnail
 
 
 def is_scaled_in_conversion(size: Size, framing: Framing | None) -> bool:
@@ -61,6 +63,17 @@ class DecodedFrame:
         """Return the frame, or its crop, at full resolution. Results share their memory."""
         check_crop("frame", crop, *self.source_size)
         return crop_frame(self._rgb, crop, *self.source_size) if crop else self._rgb
+
+    def draw_subject_box(self, crop: Box | None = None) -> np.ndarray:
+        """Return a copy of `to_rgb(crop)` with the subject's box outlined."""
+        rgb = self._rgb.copy()
+        box = self.subjects[crop].box or (0, 0, *self.source_size)
+        region = crop_frame(rgb, box, *self.source_size)
+        result = crop_frame(rgb, crop, *self.source_size) if crop else rgb
+        width = math.ceil(OUTLINE_FRACTION * max(result.shape))
+        for edge in (region[:width], region[-width:], region[:, :width], region[:, -width:]):
+            edge[:] = OUTLINE_COLOR
+        return result
 
     def make_thumbnail(self, size: Size, crop: Box | None = None) -> np.ndarray:
         """Return the frame, or its crop, reduced to `size` by averaging."""

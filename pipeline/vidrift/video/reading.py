@@ -37,6 +37,7 @@ def read_frames(
     image_pattern: str | None = None,
     intensity_range: Span | None = None,
     framing: Framing | None = None,
+    show_focus: bool = False,
 ) -> Iterator[TimedFrame]:
     """Read sampled frames, corrected for rotation and pixel aspect ratio.
 
@@ -58,6 +59,8 @@ def read_frames(
         intensity_range: The values of high-depth input that become 0 and 255. By default, the
             video's own range.
         framing: Resize each frame to exactly the pixels that extraction gives the backbone.
+        show_focus: Outline the region that `focus="motion"` gives the backbone. It cannot be
+            combined with `framing`.
 
     Returns:
         An iterator of (seconds, frame) for each frame of each step. A frame is a new RGB uint8
@@ -86,11 +89,19 @@ def read_frames(
             raise VidriftError(f"`crop` must be four integers (x, y, width, height), not {crop!r}.")
         x, y, width, height = map(int, crop)
         crop = x, y, width, height
+    if show_focus and framing:
+        raise VidriftError("`show_focus` and `framing` are mutually exclusive. Pass only one.")
     is_legacy = framing is not None and framing.preprocessing == 1
     options = ReadOptions(frame_rate, image_pattern, intensity_range, is_legacy)
-    has_focus = framing is not None and framing.has_focus
+    has_focus = framing.has_focus if framing else show_focus
+
+    def render_frame(frame: DecodedFrame) -> np.ndarray:
+        if show_focus:
+            return frame.draw_subject_box(crop)
+        return (frame.resize(framing, crop) if framing else frame.to_rgb(crop)).copy()
+
     return (
-        (seconds, (frame.resize(framing, crop) if framing else frame.to_rgb(crop)).copy())
+        (seconds, render_frame(frame))
         for step in read_steps(os.fspath(path), sampling, (start, end), crop, options, has_focus)
         for seconds, frame in step
     )
