@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, log_expit, log_softmax
+import scipy  # its subpackages load on first use
 
 OFFSET_PRECISION = 25.0  # of the Gaussian prior on each class's offset
 SLOPE_BOUNDS = (0.01, 100.0)  # for scores of unit variance
@@ -38,7 +38,9 @@ def fit_temperature(
 
     def compute_loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
         slope, prior_weight, offset = parameters[0], parameters[1], parameters[2:]
-        log_probabilities = log_softmax(slope * scores + prior_weight * log_prior + offset, axis=1)
+        log_probabilities = scipy.special.log_softmax(
+            slope * scores + prior_weight * log_prior + offset, axis=1
+        )
         errors = weights[:, None] * np.exp(log_probabilities) - targets
         totals = errors.sum(0) * has_offsets
         loss = OFFSET_PRECISION * offset @ offset / 2 - (targets * log_probabilities).sum()
@@ -64,8 +66,8 @@ def fit_platt_scaling(scores: np.ndarray, y_true: np.ndarray) -> tuple[np.ndarra
     def compute_loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
         slope, offset = parameters.reshape(2, -1)
         logits = slope * standardized + offset
-        errors = expit(logits) - targets
-        loss = ((1 - targets) * logits - log_expit(logits)).sum(0) @ weights
+        errors = scipy.special.expit(logits) - targets
+        loss = ((1 - targets) * logits - scipy.special.log_expit(logits)).sum(0) @ weights
         return loss, (np.stack([(errors * standardized).sum(0), errors.sum(0)]) * weights).ravel()
 
     initial = np.concatenate([np.ones(len(std)), np.log((positives + 1) / (negatives + 1))])

@@ -17,8 +17,6 @@ from vidrift.model_selection.near_duplicates import (
 )
 from vidrift.model_selection.relations import average_by_group, factorize, sum_by_group
 from vidrift.model_selection.target_types import TargetType
-from vidrift.nn.batching import summarize
-from vidrift.nn.summaries import Pooling
 
 
 @dataclass
@@ -76,6 +74,10 @@ class Dataset:
 
     @cached_property
     def mean_features(self) -> np.ndarray:
+        # These import torch, which the timelines of an exported model must not need.
+        from vidrift.nn.batching import summarize
+        from vidrift.nn.summaries import Pooling
+
         return summarize(Pooling(self.features.step_shape[0], "mean"), self.features, "cpu")
 
     @cached_property

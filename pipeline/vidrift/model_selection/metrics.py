@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import stdtrit
+import scipy  # its subpackages load on first use
 
 CONFIDENCE = 0.95
 MAX_CHANCE_QUANTILE = 3.0
@@ -108,4 +108,4 @@ def estimate_error(replicates: np.ndarray) -> tuple[float, float]:
     defined = replicates[~np.isnan(replicates)]
     if (dof := len(defined) - 1) < 1:
         return math.inf, 1.0
-    return math.sqrt(dof * defined.var()), float(stdtrit(dof, (1 + CONFIDENCE) / 2))
+    return math.sqrt(dof * defined.var()), float(scipy.special.stdtrit(dof, (1 + CONFIDENCE) / 2))

@@ -6,8 +6,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy.sparse import coo_array, csr_array
-from scipy.sparse.csgraph import connected_components
+import scipy  # its subpackages load on first use
 
 TIME_TOLERANCE = 1e-6
 
@@ -21,14 +20,17 @@ def factorize(keys: Sequence[Hashable]) -> np.ndarray:
 def merge_groupings(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Return the connected components of clips that share a code in either grouping."""
     size = first.max() + second.max() + 2
-    links = coo_array((np.ones(len(first)), (first, second + first.max() + 1)), (size, size))
-    return np.unique(connected_components(links, directed=False)[1][first], return_inverse=True)[1]
+    links = scipy.sparse.coo_array(
+        (np.ones(len(first)), (first, second + first.max() + 1)), (size, size)
+    )
+    _, components = scipy.sparse.csgraph.connected_components(links, directed=False)
+    return np.unique(components[first], return_inverse=True)[1]
 
 
 def sum_by_group(matrix: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """Return the (groups, columns) sums of the rows of `matrix`, for the codes 0, 1, 2, ..."""
     rows = np.arange(len(groups))
-    return csr_array((np.ones(len(groups), np.float32), (groups, rows))) @ matrix
+    return scipy.sparse.csr_array((np.ones(len(groups), np.float32), (groups, rows))) @ matrix
 
 
 def average_by_group(matrix: np.ndarray, groups: np.ndarray) -> np.ndarray:

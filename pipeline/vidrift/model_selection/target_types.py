@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-from scipy.special import expit, softmax
 
 from vidrift.datasets import Clip
 from vidrift.datasets.values import quote_text
@@ -149,7 +148,7 @@ class TargetType(ABC):
 
     @abstractmethod
     def activate(self, logits: np.ndarray) -> np.ndarray:
-        """Return probabilities or values, as float64."""
+        """Return probabilities or values, as float64. SciPy would slow the start of `predict`."""
 
     @abstractmethod
     def decide(self, outputs: np.ndarray, calibration: Calibration) -> np.ndarray: ...
@@ -199,7 +198,8 @@ class Classes(TargetType):
         return np.array([slope]), offset
 
     def activate(self, logits: np.ndarray) -> np.ndarray:
-        return softmax(logits.astype(np.float64), axis=1)
+        weights = np.exp(logits.astype(np.float64) - logits.max(1, keepdims=True))
+        return weights / weights.sum(1, keepdims=True)
 
     def decide(self, outputs: np.ndarray, calibration: Calibration) -> np.ndarray:
         return np.arange(outputs.shape[1]) == outputs.argmax(1)[:, None]
@@ -245,7 +245,7 @@ class LabelSets(TargetType):
         return calibration.fit_platt_scaling(scores, y_true)
 
     def activate(self, logits: np.ndarray) -> np.ndarray:
-        return expit(logits.astype(np.float64))
+        return np.exp(-np.logaddexp(0, -logits.astype(np.float64)))
 
     def decide(self, outputs: np.ndarray, calibration: Calibration) -> np.ndarray:
         return outputs >= np.array(calibration.thresholds)
