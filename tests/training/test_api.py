@@ -184,3 +184,14 @@ def test_the_steps_of_train_write_only_summaries_until_the_run_is_saved(cache, t
     assert [result.to_json() for result in validation.evaluation.results] == expected.results
     for key in expected.description.keys() - {"created"}:
         assert run.description[key] == expected.description[key], key
+
+
+def test_replay_takes_a_moved_cache(tmp_path):
+    run = vidrift.train(write_labelled_cache(tmp_path / "old"), "mean", out=tmp_path / "first")
+    moved = (tmp_path / "old").rename(tmp_path / "new")
+    with pytest.raises(VidriftError):
+        vidrift.training.replay_run(run, out=tmp_path / "second")
+    assert (
+        vidrift.training.replay_run(run, cache=moved, out=tmp_path / "second").results
+        == run.results
+    )

@@ -21,7 +21,9 @@ Labels = Annotated[
 ]
 ProtocolName = Annotated[str, make_option("Scoring", "auto, split, folds, blocks, random or cdn.")]
 FoldCount = Annotated[int, make_option("Scoring", "The number of folds.")]
-Partial = Annotated[bool, Option("--partial", help="Skip clips that are not extracted yet.")]
+Partial = Annotated[
+    bool, make_option("Advanced", "Skip clips that are not extracted yet.", "--partial")
+]
 
 
 def train(
@@ -54,22 +56,28 @@ def train(
         str | None, make_option("Scoring", "Select the best head by this score, such as f1.")
     ] = None,
     window: Annotated[
-        float | None, Option(help="Train on windows of this many seconds of full recordings.")
+        float | None, make_option("Advanced", "Slide clip heads over windows of this many seconds.")
     ] = None,
-    hop: Annotated[float | None, Option(help="Seconds from one window to the next.")] = None,
-    join: Annotated[bool, Option("--join", help="Concatenate the caches' features.")] = False,
+    hop: Annotated[
+        float | None, make_option("Advanced", "Seconds from one window to the next.")
+    ] = None,
+    join: Annotated[
+        bool, make_option("Advanced", "Concatenate the caches' features.", "--join")
+    ] = False,
     partial: Partial = False,
-    keep_all: Annotated[bool, Option("--keep-all", help="Save all heads, not the best.")] = False,
+    keep_all: Annotated[
+        bool, make_option("Advanced", "Save all heads, not the best.", "--keep-all")
+    ] = False,
     seed: options.Seed = 0,
     device: options.Device = "auto",
-    jobs: Annotated[int | None, Option(help="Parallel processes.")] = None,
+    jobs: Annotated[int | None, make_option("Advanced", "Parallel processes.")] = None,
     scheduler: options.Scheduler = None,
     out: Out = None,
     json: options.Json = False,
 ) -> None:
-    """Stage two: cross-validate heads on the cached features, and save the best one.
+    """Train models on the extracted features, score them on unseen videos, and save the best.
 
-    Example: vidrift train --head mean --head esn-ridge --set units=600,1200
+    Example: vidrift train --task segmentation
     """
     arguments = {name: value for name, value in locals().items() if name != "json"}
     arguments |= {"cache": cache or "features", "head": parse_heads(head)}
@@ -79,6 +87,9 @@ def train(
 
 def replay(
     run: options.RunPath,
+    cache: Annotated[
+        list[Path] | None, Option(help="Use this cache. Repeatable.", show_default="the run's")
+    ] = None,
     device: options.Device = "auto",
     out: Out = None,
     json: options.Json = False,
@@ -87,7 +98,7 @@ def replay(
 
     Example: vidrift replay runs/first
     """
-    print_run(vidrift.training.replay_run(run, device=device, out=out), json)
+    print_run(vidrift.training.replay_run(run, cache=cache, device=device, out=out), json)
 
 
 def run_study(

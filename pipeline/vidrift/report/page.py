@@ -9,7 +9,7 @@ import numpy as np
 
 from vidrift.errors import check_choice
 from vidrift.files import write_csv
-from vidrift.model_selection.results import Evaluation, Result
+from vidrift.model_selection.results import METRIC_TITLES, Evaluation, Result
 from vidrift.model_selection.target_types import NUMBERS
 from vidrift.report import misclassifications, table
 from vidrift.report.concepts import Concepts, ThumbnailSource
@@ -61,6 +61,7 @@ def write_report(
         evaluation=evaluation,
         best=best,
         selected=selected,
+        selection_title=METRIC_TITLES[metric],
         ranked=ranked,
         table=table.make_score_table(ranked, table.list_hidden_titles(evaluation)),
         warning=table.format_warning(evaluation),

@@ -16,12 +16,15 @@ from vidrift.model_selection.splits import ACCEPTED
 from vidrift.recipe import Box, Sampling, Span
 from vidrift.segmentation.overlaps import MIN_OVERLAP_RATIO, compute_overlap_ratio, find_overlapping
 from vidrift.segmentation.timeline import TIME_DIGITS
+from vidrift.segmentation.unmarked_ends import (
+    EXHAUSTIVE_FORMATS,
+    find_ambiguous_ends,
+    find_longest_pause,
+    list_unmarked_ends,
+)
 
 # If a smaller fraction of events overlaps another class, the overlaps are labelling errors.
 MULTI_LABEL_FRACTION = 0.1
-EXHAUSTIVE_FORMATS = ("frame-table", "frame-list", "cvat")  # they mark all unwatched time
-# An unmarked start or end is ambiguous if it is longer than each of these.
-MAX_PAUSE_RATIO, MAX_END_FRACTION, MAX_END_SECONDS = 2, 0.1, 15
 
 RecordingKey = tuple[str, Box | None]
 
@@ -69,11 +72,6 @@ class Recording:
         spans = [*(row.interval or FULL_SPAN for row in self.rows), *self.unwatched]
         return np.array(merge_spans(spans)).clip(max=self.duration)
 
-    def list_unmarked_ends(self) -> list[Span]:
-        """Return the time before the first row and after the last, either of which may be empty."""
-        marked = self.get_marked_spans()
-        return [(0.0, float(marked[0, 0])), (float(marked[-1, 1]), self.duration)]
-
     def get_watched_spans(self) -> list[Span]:
         edges = np.clip([0, *np.ravel(merge_spans(self.unwatched)), math.inf], 0, self.duration)
         return [(low, high) for low, high in edges.round(TIME_DIGITS).reshape(-1, 2) if low < high]
@@ -120,16 +118,20 @@ def resolve_unmarked_ends(
         check_choice("`unmarked_ends`", unmarked_ends, (BACKGROUND, UNWATCHED))
     if unmarked_ends == BACKGROUND or label_format in EXHAUSTIVE_FORMATS:
         return list(recordings)
+    marked = [recording.get_marked_spans() for recording in recordings]
+    pairs = list(zip(recordings, marked, strict=True))
     if unmarked_ends == UNWATCHED:
-        return [replace(r, unwatched=r.unwatched + r.list_unmarked_ends()) for r in recordings]
-    marked = (recording.get_marked_spans() for recording in recordings)
-    longest_pause = max(((m[1:, 0] - m[:-1, 1]).max(initial=0) for m in marked), default=0)
-    limit = max(MAX_PAUSE_RATIO * longest_pause, MAX_END_SECONDS)
+        return [
+            replace(
+                item, unwatched=item.unwatched + list_unmarked_ends(spans, item.duration).tolist()
+            )
+            for item, spans in pairs
+        ]
+    longest_pause = find_longest_pause(marked)
     ambiguous = [
-        f"{recording.full_clip.id} from {start:g} to {end:g} s"
-        for recording in recordings
-        for start, end in recording.list_unmarked_ends()
-        if end - start > max(limit, MAX_END_FRACTION * recording.duration)
+        f"{item.full_clip.id} from {start:g} to {end:g} s"
+        for item, spans in pairs
+        for start, end in find_ambiguous_ends(spans, item.duration, longest_pause)
     ]
     if ambiguous:
         raise VidriftError(

@@ -58,11 +58,18 @@ def train(
 train.__doc__ = f"{train.__doc__}\n{TrainOptions.__doc__}"
 
 
-def replay_run(run: PathLike | Run, *, device: str = "auto", out: PathLike | None = None) -> Run:
+def replay_run(
+    run: PathLike | Run,
+    *,
+    cache: CacheLike | Sequence[CacheLike] | None = None,
+    device: str = "auto",
+    out: PathLike | None = None,
+) -> Run:
     """Train again with a run's options, on the current contents of its caches.
 
     Args:
         run: A run or its directory. Its custom heads must already be registered or imported.
+        cache: Replaces the run's caches, for example after they were moved.
         device: As for `train`.
         out: As for `train`.
 
@@ -72,7 +79,7 @@ def replay_run(run: PathLike | Run, *, device: str = "auto", out: PathLike | Non
     Example:
         >>> vidrift.training.replay_run("runs/first", out="runs/second")
     """
-    options = open_run(run).options
+    options = open_run(run).options | ({"cache": cache} if cache else {})
     for head in options["head"]:
         # Unlike `train`, this lookup never imports the name.
         get_head_class(head if isinstance(head, str) else head["name"])
