@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 import torch
-from scipy.signal import lfilter
+from scipy.ndimage import uniform_filter1d
 
 from tests.recordings import CLASSES, make_features, make_labels, make_recordings
 from vidrift import VidriftError, make_head
-from vidrift.nn.leaky_reservoir import integrate_steps
+from vidrift.nn.two_stage import compute_moving_means
 from vidrift.segmentation.heads import StepHead, training_set
 from vidrift.segmentation.metrics import score_recording
 
@@ -19,12 +19,25 @@ def compute_f1(head, features, labels):
     return score_recording(y_true, head.predict(features).labels, head.is_event)[-1]
 
 
-def test_integrator_equals_the_recurrence():
-    inputs = torch.rand(1, 16, 3)
-    expected = lfilter([1], [1, -np.exp(-1 / 4)], inputs, axis=1)
-    np.testing.assert_allclose(integrate_steps(inputs, 4), expected, rtol=1e-5)
-    reverse = integrate_steps(inputs.flip(1), 4, reverse=True).flip(1)
-    np.testing.assert_allclose(reverse, expected, rtol=1e-5)
+def test_moving_means_exclude_the_padding():
+    values, mask = torch.rand(1, 16, 3), (torch.arange(16) < 12).float()[None, :, None]
+    sums, counts = (uniform_filter1d(x[0, :12], 5, 0, mode="constant") for x in (values, mask))
+    actual = compute_moving_means(values * mask, mask, radius=2)[0, :12]
+    np.testing.assert_allclose(actual, sums / counts, rtol=1e-5)
+
+
+def test_a_class_with_one_labelled_event_is_recognized():
+    (features,), (labels,) = make_recordings(1, order=[1, 2, 1, 2, 1], noise=0.3)
+    mask = np.arange(len(labels)) < np.flatnonzero(labels == 2)[0] + 14
+    assert compute_f1(fit_head([features], [labels], [mask]), features, labels) == 1
+
+
+def test_classes_that_differ_only_in_motion_are_separated_in_wide_features():
+    rng = np.random.default_rng(0)
+    labels = np.arange(600) // 20 % 2
+    features = np.cumsum(rng.normal(size=(600, 300)) * (1 + labels[:, None]), 0) % 50
+    head = fit_head([features[:400]], [labels[:400]], classes=CLASSES[:2])
+    assert (head.predict(features[400:]).labels[:, 1] == labels[400:]).mean() > 0.9
 
 
 @pytest.mark.parametrize(("event_steps", "idle_steps"), [(1, 5), (200, 200), (4, 400)])

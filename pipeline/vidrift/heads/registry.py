@@ -42,6 +42,7 @@ BUILTIN_STEP_HEADS = {
     "pic": "vidrift.segmentation.heads.neural:PicStepHead",
     "window": "vidrift.segmentation.heads.window:WindowHead",
 }
+FORMAT_2_STEP_HEAD = "vidrift.segmentation.heads.format2.head:Format2StepHead"
 
 # Unregistered classes by MODULE:CLASS: those that the user named, and those of given instances.
 _imported_classes: dict[str, type] = {}
@@ -99,6 +100,8 @@ def get_head_class(name: str, per_step: bool = False) -> Any:
         >>> get_head_class("mean").__name__
         'MeanHead'
     """
+    if name == FORMAT_2_STEP_HEAD:
+        return pkgutil.resolve_name(name)
     is_clip_head = name in BUILTIN_HEADS or name in HEADS
     if name in BUILTIN_STEP_HEADS and (per_step or not is_clip_head):
         return pkgutil.resolve_name(BUILTIN_STEP_HEADS[name])

@@ -14,6 +14,7 @@ from safetensors.numpy import save
 
 from vidrift.errors import VidriftError, check_number
 from vidrift.files import write_atomically
+from vidrift.heads.registry import FORMAT_2_STEP_HEAD
 from vidrift.model_selection.target_types import get_target_type
 
 MAX_MAGNITUDE = 1e30  # far above any fitted value; random bytes read as floats often exceed it
@@ -48,6 +49,9 @@ def read_description(state: State) -> dict[str, Any]:
         description["target"] = get_target_type(description["multi_label"]).name
         description["per_step"] = "time_scales" in description
         state |= {key: np.array(description[key]) for key in STEP_KEYS & description.keys()}
+        if description["per_step"]:
+            stored = {f"stored_{key}": description.get(key) for key in ("head", "settings")}
+            description |= {"head": FORMAT_2_STEP_HEAD, "settings": stored}
     match description:
         case {
             "head": str(),

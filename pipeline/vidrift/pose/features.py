@@ -9,10 +9,10 @@ from scipy.spatial import ConvexHull, QhullError
 from vidrift.pose.skeleton import Skeleton
 from vidrift.pose.tracks import PoseTracks
 
-MAX_PAIRS = 200  # of points, within one individual or between two
+MAX_PAIRS = 100  # of points, within one individual or between two
 MAX_MAGNITUDE = 1000.0
 MIN_SPEED = 0.1  # in body lengths per second: below it, the tracker's jitter dominates
-MIN_DISTANCE = 0.1  # in body lengths
+MIN_DISTANCE, MIN_POSTURE_DISTANCE = 0.1, 0.02  # in body lengths
 
 Paths = np.ndarray  # (points, frames) complex positions, in body lengths
 
@@ -75,10 +75,9 @@ def _limit_pairs(pairs: list[tuple[int, int]]) -> list[tuple[int, int]]:
 
 
 def _iter_posture(body: Paths) -> Iterator[np.ndarray]:
-    """Yield distances between points, minus their median, which reflects the animal's build."""
+    """Yield the log distances between points."""
     for first, second in _limit_pairs(list(combinations(range(len(body)), 2))):
-        distances = np.abs(body[first] - body[second])
-        yield distances - np.median(distances)
+        yield np.log(np.abs(body[first] - body[second]) + MIN_POSTURE_DISTANCE)
 
 
 def _differentiate(values: np.ndarray) -> np.ndarray:
@@ -86,11 +85,19 @@ def _differentiate(values: np.ndarray) -> np.ndarray:
 
 
 def _iter_motion(body: Paths, fps: float) -> Iterator[np.ndarray]:
-    """Yield each point's log speed, and the log magnitude of its change of velocity per frame."""
+    """Yield each point's speed, acceleration, speed relative to the body, and outward speed.
+
+    The last is along the line from the centroid, so its sign tells forward from backward.
+    """
+    centroid = _compute_centroid(body)
+    body_velocity = fps * _differentiate(centroid)
     for path in body:
         velocity = fps * _differentiate(path)
-        yield np.log(np.abs(velocity) + MIN_SPEED)
-        yield np.log(np.abs(_differentiate(velocity)) + MIN_SPEED)
+        for vectors in (velocity, _differentiate(velocity), velocity - body_velocity):
+            yield np.log(np.abs(vectors) + MIN_SPEED)
+        offsets = path - centroid
+        directions = offsets / (np.abs(offsets) + MIN_POSTURE_DISTANCE)
+        yield np.arcsinh((velocity * directions.conj()).real / MIN_SPEED)
 
 
 def _iter_scene_distances(body: Paths, landmarks: np.ndarray) -> Iterator[np.ndarray]:

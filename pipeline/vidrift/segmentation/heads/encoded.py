@@ -14,8 +14,8 @@ from vidrift.heads import storage
 from vidrift.heads.storage import State
 from vidrift.nn.padding import make_length_mask
 from vidrift.nn.seeding import set_temporary_seed
-from vidrift.nn.step_encoder import LAGS, StepEncoder, average_grid, get_center_stride
-from vidrift.segmentation.decoding import SemiMarkovDecoder, to_states
+from vidrift.nn.step_encoder import StepEncoder, average_grid, get_center_stride
+from vidrift.segmentation.decoding import PooledDecoder, StepDecoder
 from vidrift.segmentation.heads.base import (
     MAX_STREAM_STEPS,
     RecordingSpan,
@@ -29,20 +29,14 @@ from vidrift.segmentation.heads.training_set import (
     iter_chunks,
     read_steps,
 )
-from vidrift.segmentation.heads.validation import (
-    HeldOutLogits,
-    fit_step_calibration,
-    select_decoder_weights,
-)
 from vidrift.segmentation.metrics import find_events
-from vidrift.segmentation.script import Script, resample_rows
 from vidrift.segmentation.sections import SectionLabels, StepArray
+from vidrift.segmentation.stored_decoders import load_decoder
 
 # Pooling leaves at least this many steps in the median event, and in that of the shortest class.
 MIN_MEDIAN_STEPS, MIN_SHORTEST_STEPS = 12, 4
 MAX_POOL = 1000
-DECODER_KEYS = ("durations", "tail_slopes", "transitions", "offsets", "uncertainties")
-CALIBRATION_KEYS = ("calibration", "causal_calibration")
+MAX_CALIBRATION_VALUES = 2**17  # steps times classes
 
 
 @dataclass(frozen=True)
@@ -70,47 +64,41 @@ class TimeScales:
 class EncodedStepHead(StepHead):
     """A network on encoded steps, with its calibration and its decoder."""
 
-    centers_recordings_ = False  # whether each recording's mean is subtracted from its steps
-    is_scripted_ = False  # whether each recording is one run of a fixed procedure
-    script_: Script | None = None
+    @property
+    def centers_recordings(self) -> bool:
+        """Whether each recording's mean is subtracted from its steps."""
+        return False
 
-    def build_network(self) -> Any:
+    def build_encoder(self) -> Any:
+        return StepEncoder(self.step_shape_[0], self.time_scales_.pool)
+
+    def build_network(self, channels: int, class_count: int) -> Any:
         """Return an unfitted module, called as `network(steps, lengths, positions)`.
 
         Its attribute `context` is the number of pooled steps on each side that a logit depends on.
         """
         raise NotImplementedError
 
-    def _fit_network(self, data: TrainingSet, *, is_complete: bool) -> HeldOutLogits:
-        """Fit `network_`, and return logits from fits that excluded the steps in question."""
+    def _fit_network(self, data: TrainingSet) -> tuple[np.ndarray, np.ndarray]:
+        """Fit `network_`. Return logits from fits that excluded their steps, and the labels."""
         raise NotImplementedError
 
     def _fit(self, recordings: Sequence[StepArray], labels: SectionLabels) -> None:
-        matrices, masks, splits, is_complete = labels
-        is_exclusive = self.target_type_.is_exclusive
-        self.time_scales_ = TimeScales.from_labels(matrices, self.is_event)
-        with set_temporary_seed(self.seed), torch.no_grad():
-            self._build_modules()
-            fit_encoder(self.encoder_, recordings, matrices, masks, self.time_scales_.shortest)
-            context = self.network_.context
-            data = TrainingSet.encode(self.encoder_, context, recordings, matrices, masks, splits)
-        held_out = self._fit_network(data, is_complete=is_complete)
-        self.calibration_ = fit_step_calibration(held_out, self.target_type_)
-        self.causal_calibration_ = fit_step_calibration(
-            held_out.causal or held_out, self.target_type_
+        self.time_scales_ = TimeScales.from_labels(labels.matrices, self.is_event)
+        self._build_modules()
+        with torch.no_grad():
+            fit_encoder(self.encoder_, recordings, labels)
+            data = TrainingSet.encode(self.encoder_, self.network_.context, recordings, labels)
+        logits, y_true = self._fit_network(data)
+        stride = -(-logits.size // MAX_CALIBRATION_VALUES)
+        self.calibration_ = self.target_type_.calibrate(
+            logits[::stride], y_true[::stride].astype(np.float32)
         )
-        has_long_events = self.time_scales_.median >= MIN_MEDIAN_STEPS
-        use_script = self.is_scripted_ and is_exclusive and all(map(np.all, masks))
-        self.script_ = Script.fit(matrices, has_long_events) if use_script else None
-        states = [
-            np.where(mask[:, None], to_states(matrix, not is_exclusive), -1)
-            for matrix, mask in zip(matrices, masks, strict=True)
-        ]
-        is_event = self.is_event if is_exclusive else np.array([False, True])
-        pool = self.encoder_.pool
-        decoder = SemiMarkovDecoder.fit(states, is_event, pool)
-        self.decoder_ = select_decoder_weights(
-            decoder, held_out, self.calibration_, self.is_event, self.time_scales_.median / pool
+        self.decoder_: PooledDecoder = StepDecoder.from_labels(
+            data.labels[data.is_labelled],
+            self.target_type_.is_exclusive,
+            cost_scale=min(self.time_scales_.median / MIN_MEDIAN_STEPS, 1),
+            pool=self.encoder_.pool,
         )
 
     def _logits(self, recording: StepArray) -> np.ndarray:
@@ -119,22 +107,19 @@ class EncodedStepHead(StepHead):
 
     def _predict_spans(self, spans: Sequence[RecordingSpan]) -> list[StepPrediction]:
         """The cost does not depend on the steps outside the spans, which are decoded as a batch."""
-        pool, probabilities, evidence = self.encoder_.pool, [], []
-        for recording, start, stop in spans:
-            logits = self.compute_pooled_logits(recording, start, stop)
-            values = self.calibration_.compute_outputs(logits).astype(np.float32)
-            probabilities.append(values)
-            steps = pool * (start // pool + np.arange(len(values)))
-            evidence.append(
-                self.script_.apply(values, steps, len(recording)) if self.script_ else values
-            )
+        logits = (self.compute_pooled_logits(*span) for span in spans)
+        probabilities = [self.calibration_.compute_outputs(x).astype(np.float32) for x in logits]
+        locations = [(start, len(recording)) for recording, start, _ in spans]
+        decoded = self.decoder_.decode(probabilities, locations)
+        pool = self.encoder_.pool
         indices = (np.arange(start, stop) // pool - start // pool for _, start, stop in spans)
         return [
-            StepPrediction(values[rows], resample_rows(labels, len(values))[rows], self.classes_)
-            for values, labels, rows in zip(
-                probabilities, self.decoder_.decode(evidence), indices, strict=True
-            )
+            StepPrediction(values[rows], labels[rows], self.classes_)
+            for values, labels, rows in zip(probabilities, decoded, indices, strict=True)
         ]
+
+    def get_decoder(self) -> PooledDecoder:
+        return self.decoder_
 
     def compute_pooled_logits(self, recording: StepArray, start: int, stop: int) -> np.ndarray:
         """Return the uncalibrated logits of the pooled steps that cover `start` to `stop`."""
@@ -145,17 +130,13 @@ class EncodedStepHead(StepHead):
     def module(self) -> nn.Module:
         return _EncodedNetwork(self).eval()
 
-    @property
-    def stream_context(self) -> int:
-        """The number of pooled steps that a stream keeps."""
-        return min(self.network_.context, MAX_STREAM_STEPS)
-
     def open_stream(self) -> Callable[[np.ndarray], np.ndarray]:
         encoder = self.encoder_
-        features: deque[np.ndarray] = deque(maxlen=max(LAGS) + 1)
+        context = min(self.network_.context + 1, MAX_STREAM_STEPS)
+        features: deque[np.ndarray] = deque(maxlen=encoder.history_steps + 1)
         described: deque[Tensor] = deque(maxlen=encoder.pool)
         # Pooling ends at the latest step, so each phase of it has a separate history.
-        histories = deque(deque[Tensor](maxlen=self.stream_context) for _ in range(encoder.pool))
+        histories = deque(deque[Tensor](maxlen=context) for _ in range(encoder.pool))
 
         @torch.no_grad()
         def classify_step(feature: np.ndarray) -> np.ndarray:
@@ -165,72 +146,60 @@ class EncodedStepHead(StepHead):
             histories.rotate()
             histories[0].append(torch.stack(list(described)).mean(0))
             history = encoder.normalize(torch.stack(list(histories[0]))[None])
-            return self.causal_calibration_.compute_outputs(self.compute_last_logits(history))[0]
+            return self.classify_last_step(history)
 
         return classify_step
 
     def _state(self) -> State:
-        state = {
+        return {
             "time_scales": np.array(astuple(self.time_scales_)),
-            "centers_recordings": np.array(self.centers_recordings_),
-            "decoder_weights": np.array([self.decoder_.weight, self.decoder_.min_weight]),
+            "calibration.slope": np.array(self.calibration_.slope),
+            "calibration.offset": np.array(self.calibration_.offset),
+            **self.decoder_.to_arrays(),
+            **storage.serialize_module(self.encoder_, "encoder."),
+            **storage.serialize_module(self.network_, "network."),
         }
-        state |= storage.serialize_module(self.encoder_, "encoder.")
-        state |= storage.serialize_module(self.network_, "network.")
-        state |= {f"decoder.{key}": getattr(self.decoder_, key) for key in DECODER_KEYS}
-        calibrations = (self.calibration_, self.causal_calibration_)
-        for key, item in zip(CALIBRATION_KEYS, calibrations, strict=True):
-            state |= {f"{key}.slope": np.array(item.slope), f"{key}.offset": np.array(item.offset)}
-        if script := self.script_:
-            state["script.ratios"] = script.ratios
-            state["script.limits"] = np.array([script.median_length, script.min_speed])
-        return state
 
     def _restore(self, state: State) -> None:
         for steps in state["time_scales"].tolist():
             check_number("each of time_scales", steps, 1)
         self.time_scales_ = TimeScales(*state["time_scales"].tolist())
-        self.centers_recordings_ = bool(state["centers_recordings"])
-        with set_temporary_seed(0):  # the caller's random state is left unchanged
-            self._build_modules()
+        self._build_modules()
         self.encoder_.load_state_dict(storage.select_tensors(state, "encoder."))
         self.network_.load_state_dict(storage.select_tensors(state, "network."))
-        weight, min_weight = state["decoder_weights"].tolist()
-        arrays = {key: state[f"decoder.{key}"] for key in DECODER_KEYS}
-        self.decoder_ = SemiMarkovDecoder(**arrays, weight=weight, min_weight=min_weight)
-        if "script.ratios" in state:
-            self.script_ = Script(state["script.ratios"], *state["script.limits"].tolist())
-        identity = self.target_type_.make_identity_calibration()
-        self.calibration_, self.causal_calibration_ = (
-            replace(
-                identity,
-                slope=state[f"{key}.slope"].tolist(),
-                offset=state[f"{key}.offset"].tolist(),
-            )
-            for key in CALIBRATION_KEYS
+        self.decoder_ = load_decoder(state)
+        self.calibration_ = replace(
+            self.calibration_,
+            slope=state["calibration.slope"].tolist(),
+            offset=state["calibration.offset"].tolist(),
         )
 
     def _build_modules(self) -> None:
-        self.encoder_ = StepEncoder(self.step_shape_[0], self.time_scales_.pool)
-        self.network_ = self.build_network()
+        self.encoder_ = self.build_encoder()
+        self.reset_network()
 
-    def get_inputs(self, chunk: Chunk, is_centered: bool) -> tuple[Tensor, Tensor, Tensor]:
+    def reset_network(self) -> None:
+        with set_temporary_seed(self.seed):  # the caller's random state is left unchanged
+            self.network_ = self.build_network(self.encoder_.output_width, len(self.classes_))
+
+    def get_inputs(self, chunk: Chunk) -> tuple[Tensor, Tensor, Tensor]:
         """Return the network's arguments for a batch of one chunk."""
-        center = chunk.center[None] if is_centered else None
+        center = chunk.center[None] if self.centers_recordings else None
         steps = self.encoder_.normalize(chunk.encoded[None].float(), center)
-        lengths = torch.tensor([len(chunk.encoded)])
-        return steps, lengths, chunk.get_positions(self.encoder_.pool)[None]
+        return steps, torch.tensor([len(chunk.encoded)]), chunk.positions[None]
 
     @torch.no_grad()
     def compute_logits(self, chunk: Chunk) -> np.ndarray:
         """Return the uncalibrated (steps, classes) logits of the chunk's core."""
-        inputs = self.get_inputs(chunk, self.centers_recordings_)
-        return self.network_(*inputs)[0, chunk.core].numpy()
+        return self.network_(*self.get_inputs(chunk))[0, chunk.core].numpy()
 
     @torch.no_grad()
-    def compute_last_logits(self, steps: Tensor) -> np.ndarray:
-        """Return the (1, classes) logits of the last of (1, T, channels) normalized steps."""
-        return self.network_(steps, torch.tensor([steps.shape[1]]))[:, -1].numpy()
+    def classify_last_step(self, steps: Tensor) -> np.ndarray:
+        """Return the (classes,) probabilities of the last of (1, T, channels) normalized steps."""
+        # A stream has no known length, so each step gets the middle position.
+        positions = torch.full(steps.shape[:2], 0.5)
+        logits = self.network_(steps, torch.tensor([steps.shape[1]]), positions)
+        return self.calibration_.compute_outputs(logits[:, -1].numpy())[0]
 
 
 class _EncodedNetwork(nn.Module):
@@ -240,7 +209,7 @@ class _EncodedNetwork(nn.Module):
         super().__init__()
         self.encoder = head.encoder_
         self.network = head.network_
-        self.is_centered = head.centers_recordings_
+        self.is_centered = head.centers_recordings
 
     def forward(self, steps: Tensor, lengths: Tensor) -> Tensor:
         steps, indices, center = average_grid(steps), torch.arange(steps.shape[1]), None

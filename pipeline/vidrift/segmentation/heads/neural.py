@@ -12,12 +12,10 @@ from torch import Tensor, nn
 from vidrift.hardware import select_device
 from vidrift.heads import get_head_name
 from vidrift.heads.constraints import Constraints, Integer, Real
-from vidrift.nn.seeding import set_temporary_seed
 from vidrift.nn.step_networks import MultiStageTcn, StepPic, compute_smoothing_loss
 from vidrift.nn.training import Batch, BatchSource, TrainingConfig, train_network
 from vidrift.segmentation.heads.encoded import EncodedStepHead
 from vidrift.segmentation.heads.training_set import TrainingSet, compute_step_weights
-from vidrift.segmentation.heads.validation import HeldOutLogits, collect_held_out
 
 CROP_STEPS = 1024
 MIN_EPOCH_BATCHES, MAX_EPOCH_BATCHES = 8, 200
@@ -49,7 +47,7 @@ class CropBatches:
             middle = int(rng.choice(np.flatnonzero(weights)))
             start = max(min(middle - CROP_STEPS // 2, len(weights) - CROP_STEPS), 0)
             crop = slice(start, start + CROP_STEPS)
-            inputs = self.head.get_inputs(chunk._replace(encoded=chunk.encoded[crop]), False)
+            inputs = self.head.get_inputs(chunk._replace(encoded=chunk.encoded[crop]))
             yield Batch(inputs, torch.tensor(labels[None, crop]), torch.tensor(weights[None, crop]))
 
 
@@ -84,16 +82,13 @@ class NeuralStepHead(EncodedStepHead):
         )
         network.cpu()
 
-    def _fit_network(self, data: TrainingSet, *, is_complete: bool) -> HeldOutLogits:
-        train, test = data.splits[0]
+    def _fit_network(self, data: TrainingSet) -> tuple[np.ndarray, np.ndarray]:
+        train, test = data.include_missing_classes().splits[0]
         self.train_on_batches(self.network_, CropBatches(self, data, train))
-        held_out = collect_held_out(
-            data, [test], lambda index: self.compute_logits(data.chunks[index])[None]
-        )
-        with set_temporary_seed(self.seed):
-            self.network_ = self.build_network()
+        rows, logits = data.collect_held_out([test], lambda chunk: self.compute_logits(chunk)[None])
+        self.reset_network()
         self.train_on_batches(self.network_, CropBatches(self, data, data.is_labelled))
-        return held_out
+        return logits, data.labels[rows]
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -106,10 +101,11 @@ class TcnStepHead(NeuralStepHead):
 
     constraints: ClassVar[Constraints] = {"stages": Integer(1, 16), "layers": Integer(1, 14)}
 
-    def build_network(self) -> Any:
-        sizes = (self.encoder_.output_width, len(self.classes_))
+    def build_network(self, channels: int, class_count: int) -> Any:
         activate = self.target_type_.activate_tensor
-        return MultiStageTcn(*sizes, activate, self.stages, self.layers, self.width).eval()
+        return MultiStageTcn(
+            channels, class_count, activate, self.stages, self.layers, self.width
+        ).eval()
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -123,6 +119,5 @@ class PicStepHead(NeuralStepHead):
 
     constraints: ClassVar[Constraints] = {"layers": Integer(1, 8), "window": Integer(1, 65)}
 
-    def build_network(self) -> Any:
-        sizes = (self.encoder_.output_width, len(self.classes_))
-        return StepPic(*sizes, self.layers, self.width, self.window).eval()
+    def build_network(self, channels: int, class_count: int) -> Any:
+        return StepPic(channels, class_count, self.layers, self.width, self.window).eval()

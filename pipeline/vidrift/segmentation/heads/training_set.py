@@ -1,7 +1,8 @@
 """Per-step labels, and the labelled parts of recordings as encoded chunks."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,11 +10,12 @@ import torch
 from torch import Tensor
 
 from vidrift.nn.step_encoder import StepEncoder, average_grid, get_center_stride
-from vidrift.segmentation.sections import StepArray, StepSplit
+from vidrift.segmentation.sections import SectionLabels, StepArray, StepSplit
 from vidrift.segmentation.timeline import find_runs
 
 CHUNK_STEPS = 4096  # after pooling
 READ_VALUES = 2**22
+MAX_VALIDATION_VALUES = 2**19  # steps times classes
 ENCODER_SAMPLE_STEPS, MAX_SNIPPET_STEPS = 6000, 8
 
 
@@ -22,12 +24,8 @@ class Chunk(NamedTuple):
 
     encoded: Tensor  # (steps with context, channels) float16
     core: slice  # of `encoded`, without the context
-    first_step: int  # the recording's index of the first step in `encoded`, before pooling
-    length: int  # of the recording, before pooling
+    positions: Tensor  # of each step of `encoded`, from 0 to 1 along the recording
     center: Tensor  # the recording's mean projected step
-
-    def get_positions(self, pool: int) -> Tensor:
-        return (self.first_step + pool * torch.arange(len(self.encoded))) / self.length
 
 
 def read_steps(recording: StepArray, key: slice | np.ndarray) -> Tensor:
@@ -42,10 +40,11 @@ def iter_chunks(
     pool, length = encoder.pool, len(recording)
     sample = read_steps(recording, slice(0, length, get_center_stride(length)))
     center = encoder.appearance(sample.mean(0))
-    read_count = max(READ_VALUES // (pool * max(recording[:1].size, 512)), 4 * encoder.context)
+    history = -(-encoder.history_steps // pool)
+    read_count = max(READ_VALUES // (pool * max(recording[:1].size, 512)), 4 * history)
 
     def encode_steps(low: int, high: int) -> Tensor:
-        first = max(low - encoder.context, 0)
+        first = max(low - history, 0)
         steps = read_steps(recording, slice(first * pool, high * pool))
         return encoder(steps[None], torch.tensor([len(steps)]))[0, low - first :]
 
@@ -55,15 +54,16 @@ def iter_chunks(
             low, high = max(start - context, 0), min(stop + context, -(-length // pool))
             edges = [*range(low, high, read_count), high]
             encoded = torch.cat(list(map(encode_steps, edges, edges[1:]))).clamp(-1e4, 1e4).half()
-            yield Chunk(encoded, slice(start - low, stop - low), low * pool, length, center)
+            positions = pool * torch.arange(low, high) / length
+            yield Chunk(encoded, slice(start - low, stop - low), positions, center)
 
 
-def compute_step_weights(labels: np.ndarray) -> np.ndarray:
-    """Return 1 / sqrt(frequency) of each step's rarest label, scaled to a mean of 1."""
+def compute_step_weights(labels: np.ndarray, balance: float = 0.5) -> np.ndarray:
+    """Return frequency ** -balance of each step's rarest label, scaled to a mean of 1."""
     labels = np.column_stack([labels, ~labels.any(1)])
     weights = np.zeros(len(labels), np.float32)
     for column in labels.T:
-        weights = np.maximum(weights, column / np.float32(max(column.sum(), 1) ** 0.5))
+        weights = np.maximum(weights, column / np.float32(max(column.sum(), 1) ** balance))
     return weights / weights.mean()
 
 
@@ -80,15 +80,11 @@ def sample_steps(weights: np.ndarray, max_count: int, seed: int) -> tuple[np.nda
 
 
 def fit_encoder(
-    encoder: StepEncoder,
-    recordings: Sequence[StepArray],
-    labels: Sequence[np.ndarray],
-    masks: Sequence[np.ndarray],
-    event_steps: float,
+    encoder: StepEncoder, recordings: Sequence[StepArray], labels: SectionLabels
 ) -> None:
     """Fit `encoder` to snippets of labelled steps, in which rare classes are overrepresented."""
-    length = int(np.clip(event_steps, 1, MAX_SNIPPET_STEPS))
-    labelled = np.concatenate([values[mask] for values, mask in zip(labels, masks, strict=True)])
+    length, masks = min(encoder.pool, MAX_SNIPPET_STEPS), labels.masks
+    labelled = np.concatenate(labels.matrices)[np.concatenate(masks)]
     sample, _ = sample_steps(
         compute_step_weights(labelled), ENCODER_SAMPLE_STEPS // (length + 1), 0
     )
@@ -108,20 +104,63 @@ class TrainingSet:
     """The arrays have a row for each pooled step in the chunks' cores."""
 
     chunks: list[Chunk]
-    rows: list[slice]  # of each chunk
     labels: np.ndarray  # (rows, classes) bool
     is_labelled: np.ndarray
     splits: list[StepSplit]
 
-    def compute_means(self) -> tuple[Tensor, Tensor]:
-        """Return the mean appearance of each recording, and of each class that occurs."""
-        centers = torch.stack([chunk.center for chunk in self.chunks]).unique(dim=0)
-        sums = torch.zeros(self.labels.shape[1], centers.shape[1])
-        for chunk, rows in zip(self.chunks, self.rows, strict=True):
-            appearance = chunk.encoded[chunk.core, : centers.shape[1]].float()
-            sums += torch.from_numpy(self.labels[rows]).float().T @ appearance
-        counts = torch.from_numpy(self.labels.sum(0))
-        return centers, (sums / counts[:, None])[counts > 0]
+    @cached_property
+    def rows(self) -> list[slice]:
+        """The rows of each chunk."""
+        stops = np.cumsum([chunk.core.stop - chunk.core.start for chunk in self.chunks]).tolist()
+        return list(map(slice, [0, *stops], stops))
+
+    def locate(self, rows: np.ndarray) -> Iterator[tuple[Chunk, Tensor]]:
+        """Yield each chunk that has some of the sorted `rows`, and their indices in `encoded`."""
+        for chunk, span in zip(self.chunks, self.rows, strict=True):
+            low, high = rows.searchsorted([span.start, span.stop])
+            if low < high:
+                yield chunk, torch.from_numpy(rows[low:high] - span.start + chunk.core.start)
+
+    def add_accelerated_copies(self, factor: int) -> "TrainingSet":
+        """Append a copy of each chunk that keeps one step in `factor`, in the same folds."""
+        chunks, sources = list(self.chunks), [np.arange(len(self.labels))]
+        for chunk, span in zip(self.chunks, self.rows, strict=True):
+            sources.append(np.arange(span.start, span.stop, factor))
+            start, phase = divmod(chunk.core.start, factor)
+            core = slice(start, start + len(sources[-1]))
+            kept = slice(phase, None, factor)
+            chunks.append(Chunk(chunk.encoded[kept], core, chunk.positions[kept], chunk.center))
+        rows = np.concatenate(sources)
+        splits = [(train[rows], test[rows]) for train, test in self.splits]
+        return TrainingSet(chunks, self.labels[rows], self.is_labelled[rows], splits)
+
+    def include_missing_classes(self) -> "TrainingSet":
+        """Add to each fold's training rows those of the classes that they lack.
+
+        Otherwise, validation would show that a class with one example is never recognized.
+        """
+        splits = []
+        for train, test in self.splits:
+            is_missing = ~self.labels[train].any(0)
+            splits.append((train | (self.labels[:, is_missing].any(1) & self.is_labelled), test))
+        return replace(self, splits=splits)
+
+    def collect_held_out(
+        self, masks: Sequence[np.ndarray], compute_outputs: Callable[[Chunk], np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the validation rows of a random sample of the chunks, and their outputs.
+
+        `masks` has each fold's validation rows. `compute_outputs` returns (folds, core steps, ...).
+        """
+        rows, outputs, value_count = [], [], 0
+        for index in np.random.default_rng(0).permutation(len(self.chunks)).tolist():
+            span = self.rows[index]
+            folds, steps = np.nonzero([mask[span] for mask in masks])
+            if len(steps) and value_count < MAX_VALIDATION_VALUES:
+                rows.append(span.start + steps)
+                outputs.append(compute_outputs(self.chunks[index])[folds, steps])
+                value_count += len(steps) * self.labels.shape[1]
+        return np.concatenate(rows), np.concatenate(outputs)
 
     @classmethod
     def encode(
@@ -129,12 +168,12 @@ class TrainingSet:
         encoder: StepEncoder,
         context: int,
         recordings: Sequence[StepArray],
-        labels: Sequence[np.ndarray],
-        masks: Sequence[np.ndarray],
-        splits: Sequence[StepSplit],
+        labels: SectionLabels,
     ) -> "TrainingSet":
         """Read only the labelled steps, and `context` pooled steps on each side of them."""
-        chunks, indices, pool, offset = list[Chunk](), [], encoder.pool, 0
+        masks, splits = labels.masks, labels.splits
+        chunks, indices = list[Chunk](), []
+        pool, offset = encoder.pool, 0
         for recording, mask in zip(recordings, masks, strict=True):
             # A pooled step has the label of its middle step.
             middles = (np.arange(0, len(mask), pool) + pool // 2).clip(max=len(mask) - 1)
@@ -148,13 +187,11 @@ class TrainingSet:
             offset += len(mask)
         steps = np.concatenate(indices)
         is_labelled = np.concatenate(masks)[steps]
-        stops = np.cumsum([0, *(chunk.core.stop - chunk.core.start for chunk in chunks)]).tolist()
         pooled = [(train[steps] & is_labelled, test[steps] & is_labelled) for train, test in splits]
         pooled = [(train, test) for train, test in pooled if train.any() and test.any()]
         return cls(
             chunks,
-            list(map(slice, stops, stops[1:])),
-            np.concatenate(labels)[steps],
+            np.concatenate(labels.matrices)[steps],
             is_labelled,
             pooled or [(is_labelled, is_labelled)],  # too few steps to hold any out
         )

@@ -12,7 +12,6 @@ from vidrift.nn.padding import make_length_mask
 MEMORY_TIME_CONSTANTS = 4  # inputs that are older have under 2% of the weight, and are dropped
 POSITION_TERMS = 6
 POSITION_GAIN = 0.3
-RECTIFIED_GAIN = 0.5
 MIN_UNITS = 128  # inputs with fewer channels are extended by rectified units
 
 
@@ -53,9 +52,8 @@ class LeakyReservoir(nn.Module):
         self.time_constants = time_constants
         self.context = get_memory_steps(max(time_constants))
         unit_count = max(MIN_UNITS - channels, 1)
-        gain = 2 * RECTIFIED_GAIN / math.sqrt(unit_count)
-        self.unit_weights = nn.Buffer(gain * torch.randn(channels, unit_count))
-        self.unit_biases = nn.Buffer(gain * (torch.rand(unit_count) - 1))
+        self.unit_weights = nn.Buffer(torch.zeros(channels, unit_count))
+        self.unit_biases = nn.Buffer(torch.zeros(unit_count))
         direction_size = len(time_constants) * (channels + unit_count)
         self.causal_size = 1 + channels + unit_count + direction_size
         self.state_size = self.causal_size + direction_size + POSITION_TERMS
@@ -79,10 +77,10 @@ class LeakyReservoir(nn.Module):
         frequencies = math.pi * torch.arange(1, POSITION_TERMS + 1, device=steps.device)
         return [*states, POSITION_GAIN * torch.cos(positions[..., None] * frequencies)]
 
-    def expand_mask(self, channels: Tensor) -> Tensor:
-        """Return the mask of the state values that integrate the channels in a (channels,) mask."""
-        inputs = F.pad(channels, (0, len(self.unit_biases)))
-        return F.pad(inputs.repeat(1 + 2 * len(self.time_constants)), (1, POSITION_TERMS))
+    def compute_causal_logits(self, steps: Tensor, lengths: Tensor) -> Tensor:
+        """Return (B, T, class_count) logits that depend on no later step."""
+        states = torch.cat(self.compute_states(steps, lengths, torch.zeros(steps.shape[:2])), 2)
+        return states[..., : self.causal_size] @ self.causal_readout
 
     def forward(self, steps: Tensor, lengths: Tensor, positions: Tensor) -> Tensor:
         """Return (B, T, class_count) logits."""

@@ -1,0 +1,173 @@
+"""The default per-step network: a fixed random expansion of moving statistics, and two readouts."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from vidrift.nn.padding import make_length_mask
+from vidrift.nn.pca import fit_principal_subspace
+from vidrift.nn.step_encoder import compute_inverse_stds
+
+# Radii of windows, relative to the median event.
+STATISTIC_RADII = (0.125, 0.5)
+SURROUNDING_RADIUS = 2.0
+SCORE_RADII = (0.125, 0.375, 1.125)
+SURROUNDING_WIDTH = 48
+SURROUNDING_GAIN = 1.0
+UNIT_COUNT = 1000
+UNIT_INPUTS = 8
+MAX_DEVIATIONS = 3.0
+POSITION_TERMS = 6
+POSITION_GAIN = 4.0
+
+
+def average_windows(values: Tensor, before: int, after: int) -> Tensor:
+    """(B, T, C) -> the means over the steps t - before to t + after, with zeros beyond the ends."""
+    padded = F.pad(values, (0, 0, before, after))
+    # As a channels-last image, which is the layout that the CPU kernel vectorizes.
+    image = padded[:, None].permute(0, 3, 1, 2)
+    return F.avg_pool2d(image, (1, before + after + 1), stride=1).permute(0, 2, 3, 1)[:, 0]
+
+
+def compute_moving_means(values: Tensor, mask: Tensor, radius: int) -> Tensor:
+    """Return means of (B, T, C) `values`, which are zero where the (B, T, 1) `mask` is zero."""
+    fractions = average_windows(mask, radius, radius).clamp(1e-6)
+    return average_windows(values, radius, radius) / fractions
+
+
+def _scale_radii(factors: Sequence[float], event_steps: float) -> list[int]:
+    """Return increasing radii of about `factors` times `event_steps`."""
+    return [max(round(factor * event_steps), index + 1) for index, factor in enumerate(factors)]
+
+
+class RandomExpansion(nn.Module):
+    """Maps each step to a state that no label has influenced.
+
+    The state consists of a bias, standardized statistics, sparse random ReLU units of the local
+    statistics and, with `has_position`, cosines of the relative position. The local statistics
+    are the step, and its moving means and standard deviations. The others are means of the leading
+    principal components before the step, and after it.
+
+    Args:
+        channels: The channel count of the input.
+        event_steps: The duration of the median event, in steps.
+        has_position: Whether the state describes the position in the recording.
+    """
+
+    def __init__(self, channels: int, event_steps: float, has_position: bool) -> None:
+        super().__init__()
+        self.radii = _scale_radii(STATISTIC_RADII, event_steps)
+        self.context = math.ceil(SURROUNDING_RADIUS * event_steps)
+        self.has_position = has_position
+        self.local_size = channels * (1 + 2 * len(self.radii))
+        self.basis = nn.Buffer(torch.zeros(channels, min(channels, SURROUNDING_WIDTH)))
+        self.statistic_size = self.local_size + 2 * self.basis.shape[1]
+        self.means = nn.Buffer(torch.zeros(self.statistic_size))
+        self.scales = nn.Buffer(torch.ones(self.statistic_size))
+        self.gains = nn.Buffer(torch.ones(self.statistic_size))
+        self.unit_inputs = nn.Buffer(torch.zeros(UNIT_COUNT, UNIT_INPUTS, dtype=torch.long))
+        self.unit_weights = nn.Buffer(torch.zeros(UNIT_COUNT, UNIT_INPUTS))
+        self.unit_biases = nn.Buffer(torch.zeros(UNIT_COUNT))
+        self.state_size = 1 + self.statistic_size + UNIT_COUNT + has_position * POSITION_TERMS
+
+    def fit_basis(self, steps: Tensor) -> None:
+        """Fit to (count, channels) `steps`. `compute_statistics` depends on the result."""
+        basis = fit_principal_subspace(steps, self.basis.shape[1], seed=0)
+        self.basis[:, : len(basis)] = basis.T
+
+    def fit_units(self, statistics: Tensor) -> None:
+        """Fit to (count, statistic_size) rows, with torch's random generator."""
+        self.means.copy_(statistics.mean(0))
+        self.scales.copy_(compute_inverse_stds(statistics))
+        # Each statistic gets the scale of its channel, so minor components remain minor.
+        stds = statistics.std(0, correction=0)
+        channel_stds = stds[: len(self.basis)].repeat(1 + 2 * len(self.radii))
+        for block, gain, block_stds in (
+            (slice(self.local_size), 1.0, channel_stds),
+            (slice(self.local_size, None), SURROUNDING_GAIN, stds[self.local_size :]),
+        ):
+            self.gains[block] = gain * block_stds / block_stds.square().mean().sqrt().clamp(1e-6)
+        self.unit_inputs.random_(self.local_size)
+        self.unit_weights.normal_()
+        sums = self._sum_unit_inputs(self._standardize(statistics))
+        self.unit_weights /= sums.std(0, correction=0).clamp(0.1)[:, None]
+        self.unit_biases.normal_(std=0.5)
+
+    def compute_statistics(self, steps: Tensor, lengths: Tensor) -> list[Tensor]:
+        """(B, T, channels) -> the consecutive parts of the (B, T, statistic_size) statistics."""
+        mask = make_length_mask(lengths, steps.shape[1])[..., None].to(steps.dtype)
+        steps = steps * mask
+        parts, squares = [steps], steps.square()
+        for radius in self.radii:
+            means = compute_moving_means(steps, mask, radius)
+            variances = compute_moving_means(squares, mask, radius) - means.square()
+            parts += [means, variances.clamp_(1e-4).sqrt_()]
+        # Steps beyond the recording count as the training mean, so a stream needs no future.
+        components = steps @ self.basis
+        past = average_windows(components, self.context, 0)
+        return [*parts, past, average_windows(components, 0, self.context)]
+
+    def expand(self, statistics: Tensor, positions: Tensor) -> list[Tensor]:
+        """(N, statistic_size), and (N,) from 0 to 1 -> the parts of the (N, state_size) states."""
+        standardized = self._standardize(statistics)
+        units = self._sum_unit_inputs(standardized).add_(self.unit_biases).relu_()
+        parts = [torch.ones_like(units[:, :1]), standardized, units]
+        if self.has_position:
+            frequencies = math.pi * torch.arange(1, POSITION_TERMS + 1)
+            parts.append(POSITION_GAIN * torch.cos(positions[:, None] * frequencies))
+        return parts
+
+    def forward(self, steps: Tensor, lengths: Tensor, positions: Tensor, readout: Tensor) -> Tensor:
+        """Return the (B, T, outputs) product of the states and a (state_size, outputs) `readout`.
+
+        `steps` is (B, T, channels), `lengths` is (B,) and `positions` is (B, T).
+        """
+        statistics = torch.cat(self.compute_statistics(steps, lengths), 2)
+        parts = self.expand(statistics.flatten(0, 1), positions.flatten())
+        blocks = readout.split([part.shape[1] for part in parts])
+        products = torch.stack([part @ block for part, block in zip(parts, blocks, strict=True)])
+        return products.sum(0).unflatten(0, steps.shape[:2])
+
+    def _standardize(self, statistics: Tensor) -> Tensor:
+        deviations = (statistics - self.means).mul_(self.scales)
+        return deviations.clamp_(-MAX_DEVIATIONS, MAX_DEVIATIONS).mul_(self.gains)
+
+    def _sum_unit_inputs(self, standardized: Tensor) -> Tensor:
+        """(N, statistic_size) -> (N, UNIT_COUNT). A sparse product is five times as fast."""
+        if torch.compiler.is_exporting():  # ONNX has none
+            dense = torch.zeros(UNIT_COUNT, self.statistic_size)
+            return standardized @ dense.scatter_add(1, self.unit_inputs, self.unit_weights).T
+        columns = standardized.T.contiguous()
+        options = {"mode": "sum", "per_sample_weights": self.unit_weights}
+        return F.embedding_bag(self.unit_inputs, columns, **options).T
+
+
+class TwoStageNetwork(nn.Module):
+    """A linear readout of a `RandomExpansion` gives scores; one of their moving means, logits."""
+
+    def __init__(
+        self, channels: int, class_count: int, event_steps: float, has_position: bool
+    ) -> None:
+        super().__init__()
+        self.expansion = RandomExpansion(channels, event_steps, has_position)
+        self.score_radii = _scale_radii(SCORE_RADII, event_steps)
+        self.context = self.expansion.context + max(self.score_radii)
+        self.readout = nn.Buffer(torch.zeros(self.expansion.state_size, class_count))
+        input_size = (1 + len(self.score_radii)) * class_count
+        self.score_weights = nn.Buffer(torch.zeros(input_size, class_count))
+        self.score_biases = nn.Buffer(torch.zeros(class_count))
+
+    def smooth_scores(self, scores: Tensor, lengths: Tensor) -> Tensor:
+        """(B, T, classes) -> (B, T, scales, classes): the scores, and their moving means."""
+        mask = make_length_mask(lengths, scores.shape[1])[..., None].to(scores.dtype)
+        means = [compute_moving_means(scores * mask, mask, radius) for radius in self.score_radii]
+        return torch.stack([scores, *means], 2)
+
+    def forward(self, steps: Tensor, lengths: Tensor, positions: Tensor) -> Tensor:
+        """(B, T, channels), (B,) and (B, T) -> (B, T, class_count) logits."""
+        scores = self.expansion(steps, lengths, positions, self.readout)
+        smoothed = self.smooth_scores(scores, lengths).flatten(2)
+        return smoothed @ self.score_weights + self.score_biases

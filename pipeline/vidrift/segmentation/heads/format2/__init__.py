@@ -1,0 +1,1 @@
+"""Prediction with the step heads of run format 2. Nothing here can be fitted."""
