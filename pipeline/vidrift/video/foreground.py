@@ -8,7 +8,7 @@ from scipy import ndimage
 CONTRAST_WINDOW = 9  # in thumbnail pixels
 DARK_OFFSET = 24  # added to 0..255 values before the logarithm, to limit noise in shadows
 LOG_SCALE = 50  # int8 units per natural log unit
-CHANGE_THRESHOLD = 5  # in int8 units: a contrast change of 10%
+CHANGE_THRESHOLD = 5  # in int8 units: a change of 10%
 MAX_CHANGED_FRACTION = 0.4  # above it, a reference shows another view or other lighting
 MIN_REFERENCE_COUNT = 2
 PEAK_WINDOW = 7  # in thumbnail pixels; larger than the digits of a clock overlay
@@ -41,10 +41,10 @@ def find_foreground_bounds(
 ) -> np.ndarray | None:
     """Return (left, top, right, bottom) as fractions of the size, or None without a foreground.
 
-    The references are a sample-based background model (Barnich and Van Droogenbroeck, 2011). A
-    pixel's score is the number of references that it differs from. The bounds enclose the largest
-    connected components of high scores. A component with much less contrast than the references
-    had there is background that the subject has uncovered, and is excluded.
+    The references are a sample-based background model: a pixel's score is the number of them
+    that it differs from. The bounds enclose the largest connected components of high scores. A
+    component with much less contrast than the references had there is background that the subject
+    has uncovered, and is excluded. The arrays come from `describe_pixels`.
     """
     if len(references) < MIN_REFERENCE_COUNT:
         return None
@@ -65,9 +65,9 @@ def find_foreground_bounds(
     current = sum_by_component(np.abs(descriptor[0]).max(0) * counts.astype(np.int16))
     previous = sum_by_component((np.abs(stacked[:, 0]).max(1) * changes).sum(0, dtype=np.int16))
     is_large = sum_by_component(weights > 0) >= MIN_AREA_FRACTION * weights.size
-    masses = sum_by_component(np.sqrt(weights)) * (
-        is_large & (current >= MIN_CONTRAST_RATIO * previous)
-    )
+    is_uncovered = current < MIN_CONTRAST_RATIO * previous
+    # With the square root, a resting subject outweighs a small region that always changes.
+    masses = sum_by_component(np.sqrt(weights)) * (is_large & ~is_uncovered)
     if not masses.any():
         return None
     weights = weights**2 * (masses >= MIN_RELATIVE_MASS * masses.max())[components]

@@ -109,8 +109,8 @@ class SubjectTracker:
 def _place_box(bounds: np.ndarray, window_bounds: np.ndarray, region: Box) -> Box | None:
     """Return a box in `region` that contains `bounds`, or None if it would be most of `region`.
 
-    It has the typical size and centre of `window_bounds`. So it
-    stays still around a subject that moves in place, and the backbone sees that movement.
+    It has the typical size and centre of `window_bounds`. So it stays still around a subject that
+    moves in place, and the backbone sees that movement.
     """
     region_size = np.array(region[2:])
     low, high = bounds.reshape(2, 2) * region_size
