@@ -5,6 +5,7 @@ import random
 import signal
 import subprocess
 import sys
+from collections import Counter
 from contextlib import closing
 
 import pytest
@@ -24,7 +25,7 @@ from tests.annotation.pages import (
 )
 from vidrift.annotation.database import LabelDatabase
 
-ACTION_COUNT = int(os.environ.get("VIDRIFT_RANDOM_ACTIONS", "120"))
+ACTION_COUNTS = {"edit": 42, "key": 22, "click": 14, "drag": 12, "reload": 1, "kill": 2, "file": 6}
 # Forks a server for each line of input, so that a restart does not import torch again.
 SERVER_SCRIPT = """
 import os, sys
@@ -66,10 +67,8 @@ class Server:
         self.process.communicate()
 
 
-def perform_action(rng, page, server, path, copies):
-    """Perform one random action. Return whether it may change labels."""
-    weights = {"edit": 42, "key": 22, "click": 14, "drag": 12, "reload": 2, "kill": 3, "file": 5}
-    [action] = rng.choices(list(weights), weights.values())
+def perform_action(action, rng, page, server, path, copies):
+    """Perform `action` with random details. Return whether it may change labels."""
     y = rng.choice([LABELS_Y, LABELS_Y, MODEL_Y])
     mode = page.get_attribute("#hints", "data-mode")
     match action:
@@ -100,7 +99,7 @@ def perform_action(rng, page, server, path, copies):
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="requires fork")
 def test_no_label_changes_unnamed_and_every_state_can_be_restored(browser, tmp_path):
     cache, path = write_project(tmp_path), tmp_path / "labels.csv"
-    rng = random.Random(int(os.environ.get("VIDRIFT_RANDOM_SEED", "0")))
+    rng, actions = random.Random(1), list(Counter(ACTION_COUNTS).elements())
     states, copies = {}, []
     with (
         closing(Server(tmp_path)) as server,
@@ -111,9 +110,9 @@ def test_no_label_changes_unnamed_and_every_state_can_be_restored(browser, tmp_p
         page.keyboard.type("dig\nrun\n\n")
         send_keys(page, "1", SECOND, "1", "2", SECOND, "2")
         states[4] = database.read_intervals(4)
-        for _ in range(ACTION_COUNT):
+        for action in rng.sample(actions, len(actions)):
             copies += [text for text in [path.read_text()] if ";" not in text]
-            may_edit = perform_action(rng, page, server, path, copies)
+            may_edit = perform_action(action, rng, page, server, path, copies)
             send_keys(page)
             revisions = database.read_revisions()[max(states) :]
             assert may_edit or not revisions

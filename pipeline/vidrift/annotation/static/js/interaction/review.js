@@ -66,7 +66,9 @@ export async function advanceReview(pendingCommand) {
   if (review.queue === "audit") return showSuggestion(review, state.project.blind_check.draw);
   try {
     const { queue, target, example } = review;
-    const needsBatch = !review.batch.length && (queue !== "search" || target || example);
+    // A corrected label changes which of the others are doubtful.
+    const isOutdated = !review.batch.length || queue === "errors";
+    const needsBatch = isOutdated && (queue !== "search" || target || example);
     const [current, ...batch] = needsBatch ? await fetchJson("suggestions", { queue, target, example }) : review.batch;
     if (state.review === review) await showSuggestion({ ...review, batch }, current);
   } catch (error) {
