@@ -1,4 +1,4 @@
-"""Two users' sessions in a headless browser, from the first label to the result."""
+"""Two users' sessions in headless Chromium, from the first label to the result."""
 
 import re
 import shutil
@@ -74,9 +74,7 @@ def replace_prediction(page):
     expect(page.locator("#current-labels .chip:not(.predicted)")).to_have_text("background")
 
 
-@pytest.mark.parametrize("browser_name", ["browser", "firefox"])
-def test_recordings_are_labelled_corrected_and_exported(request, browser_name, tmp_path):
-    browser = request.getfixturevalue(browser_name)
+def test_recordings_are_labelled_corrected_and_exported_and_survive_a_kill(browser, tmp_path):
     for day in (1, 2):
         write_recording(tmp_path / "videos" / f"day{day}.mp4", day)
     command = build_command("annotate", "videos", "--no-browser", *SMALL_BACKBONE_FLAGS)

@@ -183,7 +183,7 @@ def test_enter_saves_what_its_button_names_and_undo_returns_there(page, session,
     assert list_events(session.store, DAY_2) == [(32, 34, "background")]
 
 
-def test_a_decision_resolves_a_mistake_and_spares_its_neighbours(page, session, monkeypatch):
+def test_a_decision_resolves_a_mistake_and_preserves_its_neighbours(page, session, monkeypatch):
     spans = [ItemSpan(0, 9.8, 13), ItemSpan(0, 19.8, 25.2), ItemSpan(0, 30, 32)]
     mistakes = [Suggestion(span, [PredictedSpan(*span[1:], "spin", None)]) for span in spans]
     monkeypatch.setattr(
@@ -228,7 +228,7 @@ def test_a_check_stays_blind_and_its_open_draw_is_dropped(page, session):
     assert session.blind_check.pending not in (None, dropped)
 
 
-def test_an_outdated_copy_is_shown_and_loses_no_label(page, session):
+def test_an_outdated_copy_is_reported_and_loses_no_label(page, session):
     path = session.files.path
     outdated = path.read_text()
     send_keys(page, "ArrowDown", "1", SECOND, "1", SECOND, "2", SECOND, "2")

@@ -86,6 +86,12 @@ def test_a_file_from_libreoffice_is_unchanged_and_all_its_cells_are_kept(cache, 
     assert vidrift.read_manifest(files.path, check_files=False).multi_label
 
 
+def test_spellings_of_one_class_are_one_class(cache, path):
+    path.write_text("path,label,start,end\nday1.mp4,dig,0,1\nday1.mp4,DIG,2,3\nday2.mp4,dig,0,1\n")
+    with open_files(cache, path) as files:
+        assert [item.name for item in files.store.settings.classes] == ["dig"]
+
+
 def test_individuals_and_raters_are_kept(cache, path):
     path.write_text(
         "path,label,start,end,individual,rater\n"
@@ -174,13 +180,13 @@ def test_saving_without_a_change_asks_nothing_and_the_file_mode_is_kept(files, p
     assert ((13, 17, "dig") in read_labels(path), path.stat().st_mode & 0o777) == (True, 0o660)
 
 
-def test_an_answer_applies_only_to_the_list_that_was_shown(files, path):
+def test_an_answer_applies_only_to_the_list_that_was_displayed(files, path):
     path.write_text(path.read_text().replace("dig,3,7", "dig,3,6"))
     files.synchronize()
-    shown_id = files.changes[path].id
+    displayed_id = files.changes[path].id
     add_label(files, DAY_2, (1, 2))
     with pytest.raises(VidriftError, match="changed again"):
-        files.resolve_change(shown_id, "file")
+        files.resolve_change(displayed_id, "file")
 
 
 def test_an_invalid_file_is_not_overwritten_and_delays_only_the_csv(files, path):

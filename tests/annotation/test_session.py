@@ -217,7 +217,7 @@ def test_no_prediction_leaves_the_server_during_a_check(recordings):
         apply_command(recordings, {"command": "undo"})
 
 
-def test_an_open_draw_and_a_clip_seen_with_its_prediction_are_never_drawn_again(tmp_path):
+def test_an_open_draw_and_a_clip_displayed_with_its_prediction_are_never_drawn_again(tmp_path):
     with open_clips(tmp_path, 9, count=15)[0] as session:
         session.trainer.wait_until_idle()
         session.blind_check.start()
@@ -225,8 +225,8 @@ def test_an_open_draw_and_a_clip_seen_with_its_prediction_are_never_drawn_again(
         session.blind_check.stop()
         with pytest.raises(VidriftError, match="no longer open"):
             session.blind_check.require_pending(open_draw)
-        seen, *others = sorted(set(range(9, 15)) - {open_draw.item_index})
-        assert routes.get_item(session, {"item": seen})["predictions"]
+        exposed, *others = sorted(set(range(9, 15)) - {open_draw.item_index})
+        assert routes.get_item(session, {"item": exposed})["predictions"]
     with AnnotationSession(session.cache, tmp_path / "labels.csv", "classification") as session:
         assert sorted(answer_draw(session, "c0").item_index for _ in others) == others
         assert session.blind_check.pending is None

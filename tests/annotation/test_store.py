@@ -61,7 +61,7 @@ def test_unreviewed_time_is_written_as_unwatched(files, editor, path):
     ]
 
 
-def test_accepting_and_correcting_a_prediction_spare_manual_labels(files, editor):
+def test_accepting_and_correcting_a_prediction_preserve_manual_labels(files, editor):
     editor.accept_prediction(DAY_1, [(5, 9, "run")])
     editor.fill_label(DAY_1, (1, 8), "run")
     assert [row[1:5] for row in files.store.labels[DAY_1][1:-1]] == [

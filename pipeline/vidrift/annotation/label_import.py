@@ -25,6 +25,7 @@ from vidrift.annotation.label_table import (
     select_video_cells,
 )
 from vidrift.datasets import BACKGROUND, UNWATCHED, Clip, Manifest, match_clips
+from vidrift.datasets.class_names import fold_name
 from vidrift.datasets.columns import ColumnMapping
 from vidrift.datasets.discovery import open_label_files
 from vidrift.datasets.formats import tables
@@ -118,7 +119,9 @@ class LabelImporter:
             if clip.path not in path_cells:
                 text = rows[0].cells.get("path")
                 path_cells[clip.path] = self._select_path_cell(text, clip, interval.item)
-            for labels, source, cells in rows:
+            spellings = {fold_name(name): name for name in clip.labels}
+            for typed_labels, source, cells in rows:
+                labels = [spellings.get(fold_name(name), name) for name in typed_labels]
                 cells = {**cells, "path": path_cells[clip.path]}
                 if item and not (is_own or manifest.has_groups):
                     cells["group"] = item.clip.group

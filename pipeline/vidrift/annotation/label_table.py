@@ -10,6 +10,7 @@ from pathlib import Path
 from vidrift.annotation.intervals import Cells, Interval, Labels, has_overlap
 from vidrift.annotation.items import Item
 from vidrift.datasets import BACKGROUND, LABEL_SOURCES, UNWATCHED, Clip, Manifest, make_clip_id
+from vidrift.datasets.class_names import fold_name
 from vidrift.datasets.headings import parse_heading
 from vidrift.datasets.matching import get_relative_path
 from vidrift.datasets.values import format_seconds, parse_clip_id
@@ -80,7 +81,7 @@ class LabelTable:
                 clip_id = make_clip_id(get_relative_path(clip), start, end, clip.crop)
                 clip = clip._replace(id=clip_id, start=start, end=end)
             names = tuple(sorted({row.label for row in rows}))
-            group = dict(rows[0].cells).get("group")
+            group = fold_name(dict(rows[0].cells).get("group", "")) or None
             source = _select_source(rows) or None
             clips.append(clip._replace(labels=names, group=group, split=None, source=source))
         return Manifest(self.path.stem, clips, any(len(clip.labels) > 1 for clip in clips))

@@ -34,11 +34,11 @@ def make_item_totals(
     """
     reviewed = [row for row in intervals if row.label != UNWATCHED]
     gaps = find_unreviewed_spans(intervals, (item.start, item.end))
-    whole = {Interval(item.key, span.start, span.end, span.label) for span in predicted}
+    unclipped = {Interval(item.key, span.start, span.end, span.label) for span in predicted}
     edges = {(row.label, edge) for row in reviewed for edge in row.span}
     inferred = []
-    for row in clip_intervals(whole, gaps):
-        is_short = row not in whole and row.end - row.start < step_seconds - STEP_TOLERANCE
+    for row in clip_intervals(unclipped, gaps):
+        is_short = row not in unclipped and row.end - row.start < step_seconds - STEP_TOLERANCE
         is_isolated = edges.isdisjoint((row.label, edge) for edge in row.span)
         inferred.append(row._replace(label=BACKGROUND) if is_short and is_isolated else row)
     known = [*reviewed, *inferred]

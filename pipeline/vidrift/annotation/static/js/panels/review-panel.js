@@ -54,7 +54,9 @@ function createIntroduction() {
     return [
       createHeading("3. Check the predictions"),
       createNote(
-        "Choose Suggestions, ", createKey("Shift S"), ", to review what the model is unsure of. When it looks right, do a blind check, and save the run and totals.",
+        "Choose Suggestions, ",
+        createKey("Shift S"),
+        ", to review what the model is unsure of. When it looks right, do a blind check, and save the run and totals.",
       ),
     ];
   }
