@@ -182,5 +182,8 @@ class LoopingHead(torch.nn.Module):
 def test_a_head_that_restricts_the_number_of_steps_raises(head):
     from vidrift.inference.onnx_graph import build_graph
 
+    fitted_head = SimpleNamespace(module=lambda: head)
+    model = SimpleNamespace(head=fitted_head, calibration=Calibration(CLASSES))
+    inputs = {"features": ["batch", "steps", 2], "length": ["batch"]}
     with pytest.raises(VidriftError, match="ONNX"):
-        build_graph(head, (2,), None, ["batch", "steps", 2])
+        build_graph(onnx_export.CalibratedHead(model), (2,), None, inputs)

@@ -31,7 +31,9 @@ temporal = partial(options.make_option, "Long recordings")
 
 
 def predict(
-    run: options.RunPath,
+    run: Annotated[
+        Path, Argument(help="A run, a directory of runs to use the latest, or an exported model.")
+    ],
     sources: Annotated[
         list[str],
         Argument(
@@ -67,17 +69,10 @@ def predict(
     csv: Annotated[bool, Option("--csv", help="Print csv on stdout.")] = False,
     json: options.Json = False,
 ) -> None:
-    """Label videos with a trained run. Videos that are already cached are not decoded.
+    """Label videos with a run or an exported model. Cached videos are not decoded.
 
     Example: vidrift predict runs/first new.mp4 recordings/
     """
-    saved_run = vidrift.open_run(run)
-    timeline |= saved_run.task == "segmentation"
-    if out is not None and not timeline:
-        raise VidriftError("--out requires --timeline. To save labels: --csv > predictions.csv")
-    for name, value in {"window": window, "hop": hop, "smooth": smooth}.items():
-        if value is not None and not timeline:
-            raise VidriftError(f"--{name} requires --timeline.")
     if out is None and (per_video or draw):
         raise VidriftError(f"{'--draw' if draw else '--per-video'} requires --out DIR.")
     if csv and json:
@@ -87,8 +82,14 @@ def predict(
     if (is_streaming := STANDARD_INPUT in sources) and len(sources) > 1:
         raise VidriftError(f'"{STANDARD_INPUT}" reads paths from stdin. Pass no other source.')
     model = vidrift.load_model(
-        saved_run, head, device, cache=cache, keep_features=keep_features, precision=precision
+        run, head, device, cache=cache, keep_features=keep_features, precision=precision
     )
+    timeline |= model.training.task == "segmentation"
+    if out is not None and not timeline:
+        raise VidriftError("--out requires --timeline. To save labels: --csv > predictions.csv")
+    for name, value in {"window": window, "hop": hop, "smooth": smooth}.items():
+        if value is not None and not timeline:
+            raise VidriftError(f"--{name} requires --timeline.")
     windowing: dict[str, Any] = {"window": window, "hop": hop, "smooth": smooth}
     label: Callable[..., list[Any]] = (
         partial(model.predict_timelines, closed_set=closed_set, **windowing)
@@ -234,11 +235,13 @@ def export_onnx(
     run: options.RunPath,
     out: Annotated[Path, Argument(help="The .onnx file to write.")],
     head: options.SavedHead = None,
-    with_backbone: Annotated[bool, Option("--with-backbone", help="Take frames as input.")] = False,
+    with_backbone: Annotated[
+        bool, Option("--with-backbone", help="Write a self-contained model, for `predict`.")
+    ] = False,
     steps: Annotated[int | None, Option(help="The input length.", show_default="dynamic")] = None,
     json: options.Json = False,
 ) -> None:
-    """Export a run's head, with or without its backbone, to ONNX.
+    """Export a run to ONNX: its head, or a complete model that predicts without torch.
 
     Example: vidrift onnx runs/first model.onnx --with-backbone
     """

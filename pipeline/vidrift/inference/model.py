@@ -3,7 +3,7 @@
 import os
 from collections.abc import Generator, Sequence
 from pathlib import Path
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from vidrift.cache import Cache
 from vidrift.datasets import Manifest
@@ -11,27 +11,26 @@ from vidrift.datasets.overrides import Columns
 from vidrift.datasets.scan import is_video
 from vidrift.errors import VideoError
 from vidrift.files import PathLike
-from vidrift.hardware import select_device
-from vidrift.inference.evaluation import EvaluationResult, evaluate_model
-from vidrift.inference.features import CachedClip, FeatureProvider, make_sequences
-from vidrift.inference.onnx_export import export_model
+from vidrift.inference.features import CachedClip, make_sequences
 from vidrift.inference.predictions import Prediction
 from vidrift.inference.predictor import Predictor
 from vidrift.inference.sources import InputSource, InputSources, SourceReader, select_crop
-from vidrift.inference.streaming import StreamPrediction, classify_stream
-from vidrift.inference.timelines import check_background, make_timelines
-from vidrift.inference.zero_shot import ZeroShotRun, is_zero_shot_reference
 from vidrift.pose.file_names import detect_format
 from vidrift.recipe import Box
-from vidrift.runs import Run, open_run
-from vidrift.segmentation.timeline import Timeline
+
+# Methods import these modules when they run: classifying with a model file needs none of them.
+if TYPE_CHECKING:
+    from vidrift.inference.evaluation import EvaluationResult
+    from vidrift.inference.streaming import StreamPrediction
+    from vidrift.runs import Run
+    from vidrift.segmentation.timeline import Timeline
 
 # Sources that always give a list. `Iterable` would also match a string.
 ListSource = Cache | Manifest | list[Any] | tuple[InputSource, ...]
 
 
 class Model(Predictor):
-    """A run's fitted head, with the recipe of its features. Create it with `load_model`.
+    """A fitted head, with the recipe of its features. Create it with `load_model`.
 
     The backbone is loaded when a video first needs it, and then retained.
 
@@ -39,7 +38,8 @@ class Model(Predictor):
         classes: The class names, in the order of the probabilities.
         head: The fitted head, whose classes are indices into `classes`.
         multi_label: Whether a clip can have several labels.
-        run: The run that the head belongs to.
+        run: The run that the head belongs to. A model file has none, and so cannot `evaluate`,
+            `watch` or `export_onnx`.
 
     Example:
         >>> vidrift.load_model("runs/first").predict("new.mp4").label
@@ -92,7 +92,7 @@ class Model(Predictor):
             >>> {item.video: item.label for item in model.predict_all("new/")}
             {'new/a.mp4': 'cat', 'new/b.mp4': 'dog'}
         """
-        inputs = SourceReader(self.recipes, self.training_crops, crop, videos).read_clips(sources)
+        inputs = SourceReader(self.recipes, self.training.crops, crop, videos).read_clips(sources)
         with self.provider.open_clips(inputs) as results:
             if cached := [item for item in results if isinstance(item, CachedClip)]:
                 clips = make_sequences(cached)
@@ -105,10 +105,10 @@ class Model(Predictor):
         ]
 
     @overload
-    def timeline(self, source: ListSource, **options: Any) -> list[Timeline]: ...
+    def timeline(self, source: ListSource, **options: Any) -> "list[Timeline]": ...
     @overload
-    def timeline(self, source: InputSources, **options: Any) -> Timeline | list[Timeline]: ...
-    def timeline(self, source: InputSources, **options: Any) -> Timeline | list[Timeline]:
+    def timeline(self, source: InputSources, **options: Any) -> "Timeline | list[Timeline]": ...
+    def timeline(self, source: InputSources, **options: Any) -> "Timeline | list[Timeline]":
         """Label the intervals of one video file, or of all the recordings of other sources.
 
         Args:
@@ -137,7 +137,7 @@ class Model(Predictor):
         closed_set: bool = False,
         crop: Box | str | None = None,
         videos: PathLike | None = None,
-    ) -> list[Timeline]:
+    ) -> "list[Timeline]":
         """Label the intervals of full recordings.
 
         A segmentation run labels every step. Other runs use a sliding window, to which `window`,
@@ -157,9 +157,11 @@ class Model(Predictor):
             >>> [len(timeline.intervals) for timeline in model.predict_timelines("recordings/")]
             [7, 12]
         """
+        from vidrift.inference.timelines import check_background, make_timelines
+
         if not closed_set:
             check_background(self)
-        inputs = SourceReader(self.recipes, self.training_crops, crop, videos).read_clips(sources)
+        inputs = SourceReader(self.recipes, self.training.crops, crop, videos).read_clips(sources)
         return make_timelines(self, inputs, window, hop, smooth, closed_set)
 
     def evaluate(
@@ -171,7 +173,7 @@ class Model(Predictor):
         group_by: str | None = None,
         columns: Columns | None = None,
         unmarked_ends: str | None = None,
-    ) -> EvaluationResult:
+    ) -> "EvaluationResult":
         """Score the model on those labelled clips that are unrelated to its training clips.
 
         Args:
@@ -190,7 +192,10 @@ class Model(Predictor):
             >>> model.evaluate("other-camera/").evaluation.best.mean
             0.84
         """
-        reader = SourceReader(self.recipes, self.training_crops, crop, videos, group_by, columns)
+        self.require_run("an evaluation")
+        from vidrift.inference.evaluation import evaluate_model
+
+        reader = SourceReader(self.recipes, self.training.crops, crop, videos, group_by, columns)
         return evaluate_model(self, reader, sources, unmarked_ends)
 
     def watch(
@@ -200,7 +205,7 @@ class Model(Predictor):
         window: float | None = None,
         crop: Box | str | None = None,
         drop: bool | None = None,
-    ) -> Generator[StreamPrediction, None, None]:
+    ) -> Generator["StreamPrediction", None, None]:
         """Classify a stream as it arrives, in constant memory.
 
         Args:
@@ -217,7 +222,10 @@ class Model(Predictor):
             >>> for step in model.watch(0):
             ...     print(step.seconds, step.prediction.label)
         """
-        return classify_stream(self, source, window, select_crop(crop, self.training_crops), drop)
+        self.require_run("a stream")
+        from vidrift.inference.streaming import classify_stream
+
+        return classify_stream(self, source, window, select_crop(crop, self.training.crops), drop)
 
     def export_onnx(
         self, path: PathLike, *, with_backbone: bool = False, steps: int | None = None
@@ -226,7 +234,8 @@ class Model(Predictor):
 
         Args:
             path: The .onnx file to write.
-            with_backbone: Whether the graph takes uint8 frames instead of features.
+            with_backbone: Whether the graph takes uint8 frames instead of features. The file is
+                then self-contained: `load_model` opens it, without torch.
             steps: A fixed number of steps for the input. By default that axis is dynamic.
 
         Returns:
@@ -236,13 +245,16 @@ class Model(Predictor):
             >>> model.export_onnx("head.onnx")["inputs"]
             {'features': ['batch', 'steps', 2048], 'length': ['batch']}
         """
+        self.require_run("another export")
+        from vidrift.inference.onnx_export import export_model
+
         return export_model(self, Path(path).expanduser(), with_backbone, steps)
 
     def __repr__(self) -> str:
-        return f"Model({str(self.run.path)!r}: {self.name}, {len(self.classes):,} classes)"
+        return f"Model({str(self.path)!r}: {self.name}, {len(self.classes):,} classes)"
 
 
-def _unpack_single_video(source: InputSources, results: Sequence[Prediction | Timeline]) -> Any:
+def _unpack_single_video(source: InputSources, results: Sequence["Prediction | Timeline"]) -> Any:
     path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
     if path is None or Path(path).is_dir() or not (is_video(path) or detect_format(path)):
         return results
@@ -252,7 +264,7 @@ def _unpack_single_video(source: InputSources, results: Sequence[Prediction | Ti
 
 
 def load_model(
-    run: PathLike | Run = "runs",
+    run: "PathLike | Run" = "runs",
     head: str | None = None,
     device: str = "auto",
     *,
@@ -260,11 +272,12 @@ def load_model(
     keep_features: bool = False,
     precision: str = "auto",
 ) -> Model:
-    """Load a fitted head of a run, for prediction. No code that the run names is imported.
+    """Load a run's fitted head, or a model file, for prediction. No code from either is run.
 
     Args:
         run: A run, its directory, or a parent directory, of which the latest run is used.
-            "zero-shot:NAME,NAME" is a model made from these class names alone.
+            "zero-shot:NAME,NAME" is a model made from these class names alone. A file of
+            `Model.export_onnx(with_backbone=True)` runs on the CPU, without torch.
         head: The name of a head that the run kept. The default is the best one.
         device: "auto", "cpu", "cuda" or "cuda:N".
         cache: Where to look up videos by content, in addition to the run's caches.
@@ -275,15 +288,22 @@ def load_model(
         The model. A custom backbone must be registered before it predicts on a new video.
 
     Raises:
-        VidriftError: If there is no such run or head, or the run is corrupt.
+        VidriftError: If there is no such run or head, or the run or file is corrupt.
 
     Example:
         >>> model = vidrift.load_model("runs/first")
         >>> model.predict("new.mp4").label
         'cat'
     """
-    select_device(device)
-    run = ZeroShotRun(str(run), cache) if is_zero_shot_reference(run) else open_run(run)
-    saved = run.get_saved_model(head)
-    provider = FeatureProvider(saved, cache, keep_features, precision, device, saved.join_scaling)
-    return Model(run, head or run.description["best"], provider)
+    options = (head, device, cache, keep_features, precision)
+    if isinstance(run, str | os.PathLike) and _is_model_file(Path(run).expanduser()):
+        from vidrift.inference.onnx_model import load_file_parts
+
+        return Model(load_file_parts(Path(run).expanduser(), *options))
+    from vidrift.inference.run_model import load_run_parts
+
+    return Model(load_run_parts(run, *options))
+
+
+def _is_model_file(path: Path) -> bool:
+    return path.suffix.lower() == ".onnx" and not path.is_dir()

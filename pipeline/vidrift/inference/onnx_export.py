@@ -1,10 +1,14 @@
-"""Exports a model as an ONNX graph from a batch of clips to calibrated probabilities."""
+"""Exports a model as an ONNX graph from a batch of clips to calibrated probabilities.
+
+With its backbone, the file is self-contained: see `model_file`.
+"""
 
 import json
 import logging
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -13,8 +17,13 @@ from vidrift.backbones.backbone import Backbone
 from vidrift.errors import VidriftError, check_number
 from vidrift.extraction.feature_extractor import FeatureExtractor
 from vidrift.files import write_atomically
+from vidrift.inference.model_file import encode_model_file
+from vidrift.inference.onnx_model import DECODER_PREFIX, NOVELTY_PREFIX
 from vidrift.inference.predictor import Predictor
 from vidrift.nn.padding import make_length_mask
+from vidrift.pose.skeleton import is_pose_recipe
+from vidrift.recipe import IMPORTED
+from vidrift.video.subject import GEOMETRY_VALUE_COUNT
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +42,10 @@ FRAMING_KEYS = (
 
 
 class SingleStepNetwork(nn.Module):
-    """One step's ([frames,] size, size, 3) uint8 pixels -> its features, of shape step_shape."""
+    """One step's ([frames,] size, size, 3) uint8 pixels -> its features, of shape step_shape.
+
+    If steps share the segment, the output is (segment_steps, *step_shape).
+    """
 
     def __init__(self, backbone: Backbone) -> None:
         super().__init__()
@@ -47,7 +59,8 @@ class SingleStepNetwork(nn.Module):
 class CalibratedHead(nn.Module):
     """(batch, steps, *step_shape) padded with any value, and (batch,) -> (batch, classes).
 
-    A step head's output is (batch, steps, classes), and zero at padding.
+    The outputs are the probabilities and the uncalibrated logits. Those of a step head are
+    (batch, steps, classes), and its probabilities are zero at padding.
     """
 
     def __init__(self, model: Predictor) -> None:
@@ -57,13 +70,12 @@ class CalibratedHead(nn.Module):
         self.slope = nn.Buffer(torch.tensor(model.calibration.slope).float())
         self.offset = nn.Buffer(torch.tensor(model.calibration.offset).float())
 
-    def forward(self, steps: Tensor, lengths: Tensor) -> Tensor:
+    def forward(self, steps: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         mask = make_length_mask(lengths, steps.shape[1])
         steps = torch.where(mask.reshape(*steps.shape[:2], *[1] * (steps.ndim - 2)), steps, 0)
-        outputs = self.target_type.activate_tensor(
-            self.head(steps, lengths) * self.slope + self.offset
-        )
-        return outputs * mask[..., None] if outputs.ndim == 3 else outputs
+        logits = self.head(steps, lengths)
+        outputs = self.target_type.activate_tensor(logits * self.slope + self.offset)
+        return outputs * mask[..., None] if outputs.ndim == 3 else outputs, logits
 
 
 def export_model(
@@ -76,7 +88,7 @@ def export_model(
 
     if steps is not None:
         check_number("`steps`", steps, 1, MAX_STEPS, integer=True)
-    sampling, crops = model.recipes[0].sampling, list(model.training_crops)
+    sampling, crops = model.recipes[0].sampling, list(model.training.crops)
     metadata: dict[str, Any] = {
         "classes": model.classes,
         "multi_label": model.multi_label,
@@ -93,41 +105,77 @@ def export_model(
     }
     head = CalibratedHead(model)
     step_network = None
-    input_name, step_shape = "features", model.head.step_shape_
-    if with_backbone:
-        step_network = SingleStepNetwork(backbone := _load_float_backbone(model))
-        frame_axis = (sampling.length,) if backbone.takes_segments or sampling.length > 1 else ()
-        input_name, step_shape = "frames", (*frame_axis, *backbone.input_shape[-3:])
-        metadata["framing"] = {key: getattr(backbone.framing, key) for key in FRAMING_KEYS}
+    axes: list[int | str] = ["batch", "steps" if steps is None else int(steps)]
+    inputs: dict[str, Any] = {"features": [*axes, *model.head.step_shape_]}
+    if with_backbone and len(model.recipes) > 1:
+        raise VidriftError("This run joins several backbones. Omit `with_backbone`.")
+    if with_backbone and not is_pose_recipe(model.recipes[0]):
+        backbone = _load_float_backbone(model)
+        step_network = SingleStepNetwork(backbone)
+        inputs = _describe_frame_inputs(backbone, axes)
+        keys = (*FRAMING_KEYS, "focus") if backbone.recipe.has_focus else FRAMING_KEYS
+        metadata["framing"] = {key: getattr(backbone.framing, key) for key in keys}
+    inputs["length"] = ["batch"]
     tensors = nn.ModuleList(filter(None, [head, step_network])).state_dict().values()
     if (byte_count := sum(tensor.nbytes for tensor in tensors)) > MAX_BYTES:
         raise VidriftError(
             f"The model has {byte_count / 1e9:.1f} GB of weights, but an ONNX file is limited to "
             f"{MAX_BYTES / 1e9:g} GB. Export a smaller head, or omit `with_backbone`."
         )
-    shape: list[int | str] = ["batch", "steps" if steps is None else int(steps), *step_shape]
-    graph = build_graph(head, model.head.step_shape_, step_network, shape)
+    graph, interface = build_graph(head, model.head.step_shape_, step_network, inputs)
     for key, value in metadata.items():
         graph.metadata_props.add(key=key, value=json.dumps(value))
-    write_atomically(path, graph.SerializeToString())
-    inputs = {input_name: shape, "length": ["batch"]}
-    outputs = {"probabilities": [*shape[: 1 + model.head.is_per_step], len(model.classes)]}
+    data = graph.SerializeToString()
+    if with_backbone:
+        description = _describe_model(model, metadata.get("framing"))
+        data = encode_model_file(data, interface, description, _collect_arrays(model))
+    write_atomically(path, data)
+    outputs = {"probabilities": [*axes[: 1 + model.head.is_per_step], len(model.classes)]}
     return {"onnx": str(path), "inputs": inputs, "outputs": outputs, **metadata}
 
 
+def _describe_frame_inputs(backbone: Backbone, axes: list[int | str]) -> dict[str, Any]:
+    """Return the shapes of the inputs that replace `features`. `axes` are the batch and steps."""
+    sampling = backbone.recipe.sampling
+    frame_axis = (sampling.length,) if backbone.takes_segments or sampling.length > 1 else ()
+    pixel_shape = (*frame_axis, *backbone.input_shape[-3:])
+    inputs = {"frames": [*axes, *pixel_shape]}
+    if sampling.segment_steps > 1:
+        inputs = {"frames": ["batch", "segments", *pixel_shape], "step_indices": axes}
+    if backbone.recipe.has_focus:
+        inputs["geometry"] = [*axes, GEOMETRY_VALUE_COUNT]
+    return inputs
+
+
+def _describe_model(model: Predictor, framing: dict[str, Any] | None) -> dict[str, Any]:
+    """Return the description that `onnx_model.load_file_parts` reads."""
+    return {
+        "head": model.name,
+        "per_step": model.head.is_per_step,
+        "step_shape": list(map(int, model.head.step_shape_)),
+        "target": model.calibration.target_type.name,
+        "calibration": model.calibration.to_json(),
+        "recipe": model.recipes[0].to_json(),
+        "framing": framing,
+        "training": model.training.to_json(),
+    }
+
+
+def _collect_arrays(model: Predictor) -> dict[str, np.ndarray]:
+    arrays = {}
+    if novelty := model.novelty:  # a run stores the moments as float16 too
+        arrays[f"{NOVELTY_PREFIX}means"] = novelty.means.astype(np.float16)
+        arrays[f"{NOVELTY_PREFIX}deviations"] = novelty.deviations.astype(np.float16)
+        arrays[f"{NOVELTY_PREFIX}weights"] = novelty.weights
+    if hasattr(model.head, "get_decoder"):
+        decoder_arrays = model.head.get_decoder().to_arrays()
+        arrays |= {DECODER_PREFIX + key: array for key, array in decoder_arrays.items()}
+    return arrays
+
+
 def _load_float_backbone(model: Predictor) -> Backbone:
-    if len(model.recipes) > 1:
-        raise VidriftError("This run joins several backbones. Omit `with_backbone`.")
-    if model.recipes[0].sampling.segment_steps > 1:
-        raise VidriftError(
-            f"{model.recipes[0].backbone} encodes several steps at once, which the graph cannot. "
-            "Omit `with_backbone`, or train on an image backbone such as dinov2-small."
-        )
-    if model.recipes[0].has_focus:
-        raise VidriftError(
-            "The graph cannot locate the subject. Omit `with_backbone`, or extract with "
-            "`focus='none'`."
-        )
+    if model.recipes[0].backbone == IMPORTED:
+        raise VidriftError("This run was trained on imported features. Omit `with_backbone`.")
     if (recipe := model.recipes[0]).int8:
         logger.warning("The exported backbone is float32, but the head was trained on int8.")
     return load_backbone(recipe, model.provider.extractors[0].assets.weights_file)

@@ -1,7 +1,4 @@
-"""Conversion of torch modules to ONNX, and assembly of a head and a backbone into one graph.
-
-Importing this module requires the onnx extra.
-"""
+"""Conversion of torch modules to ONNX, and assembly of a head and a backbone into one graph."""
 
 import logging
 import warnings
@@ -9,40 +6,104 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import torch
-from onnx import ModelProto, NodeProto, TensorProto, compose, helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, compose, helper, numpy_helper
 from onnxscript import optimizer
 from torch import Tensor, nn
 
 from vidrift.errors import VidriftError
+from vidrift.inference.model_file import HeadInterface
+from vidrift.video import subject
 
 Shape = Sequence[int | str]  # a string names a dynamic axis
+INPUT_TYPES = {
+    "features": TensorProto.FLOAT,
+    "frames": TensorProto.UINT8,
+    "step_indices": TensorProto.INT64,
+    "geometry": TensorProto.FLOAT,
+    "length": TensorProto.INT64,
+}
 
 
 def build_graph(
-    head: nn.Module, step_shape: Sequence[int], backbone: nn.Module | None, input_shape: Shape
-) -> ModelProto:
-    """Return a graph from `features` (`frames` with a backbone) and `length` to `probabilities`.
+    head: nn.Module, step_shape: Sequence[int], backbone: nn.Module | None, inputs: dict[str, Shape]
+) -> tuple[ModelProto, HeadInterface]:
+    """Return a graph from `inputs`, which are keys of INPUT_TYPES, to `probabilities`.
 
-    `head` takes (batch, steps, *step_shape) and (batch,) lengths. `backbone` takes one step.
+    `head` maps (batch, steps, *step_shape) and (batch,) lengths to probabilities and logits.
+    `backbone` takes one step, or one segment that steps share.
     """
     # torch assumes that a dynamic size is not 1 when it selects memory layouts. No value depends
     # on that assumption, and ONNX has no layouts, so the graph also accepts sizes of 1.
     batch, steps = (torch.export.Dim(name, min=2) for name in ("batch", "steps"))
-    inputs = {"features": torch.zeros(3, 37, *step_shape), "valid_length": torch.full((3,), 37)}
-    model = _convert_module(head, inputs, "probabilities", ({0: batch, 1: steps}, {0: batch}))
-    name, dtype, nodes = "features", TensorProto.FLOAT, []
-    if backbone is not None:
-        name, dtype = "frames", TensorProto.UINT8
-        nodes = [_build_backbone_node(backbone, [int(size) for size in input_shape[2:]])]
+    example = {"features": torch.zeros(3, 37, *step_shape), "valid_length": torch.full((3,), 37)}
+    dynamic_shapes = ({0: batch, 1: steps}, {0: batch})
+    model = _convert_module(head, example, ["probabilities", "logits"], dynamic_shapes)
     graph = model.graph
-    nodes += [*_build_length_check(name), *graph.node]
-    del graph.node[:], graph.input[:]
+    signature = GraphProto(input=graph.input, output=graph.output[1:]).SerializeToString()
+    nodes = [] if backbone is None else _build_feature_nodes(backbone, inputs, step_shape)
+    nodes += _build_length_check("features")
+    interface = HeadInterface(len(nodes), signature)
+    nodes += graph.node
+    del graph.node[:], graph.input[:], graph.output[1:]
     graph.node.extend(nodes)
-    graph.input.append(helper.make_tensor_value_info(name, dtype, input_shape))
-    graph.input.append(helper.make_tensor_value_info("length", TensorProto.INT64, ["batch"]))
+    for name, shape in inputs.items():
+        graph.input.append(helper.make_tensor_value_info(name, INPUT_TYPES[name], shape))
     graph.output[0].type.tensor_type.shape.dim[0].dim_param = "batch"
-    return model
+    return model, interface
+
+
+def _build_feature_nodes(
+    backbone: nn.Module, inputs: dict[str, Shape], step_shape: Sequence[int]
+) -> list[NodeProto]:
+    """`frames`, and `step_indices` and `geometry` if they are inputs -> `features`."""
+    nodes = [_build_backbone_node(backbone, [int(size) for size in inputs["frames"][2:]])]
+    grid_shape = step_shape[1:]
+    if "step_indices" in inputs:
+        channels = step_shape[0] - subject.GEOMETRY_CHANNEL_COUNT * ("geometry" in inputs)
+        nodes[-1].output[0] = "select/input"
+        nodes += _build_step_selection([channels, *grid_shape])
+    if "geometry" in inputs:
+        nodes[-1].output[0] = "focus/input"
+        nodes += _build_geometry_channels(len(grid_shape))
+    return nodes
+
+
+def _build_step_selection(step_shape: Sequence[int]) -> list[NodeProto]:
+    """(batch, segments, segment steps, *step_shape) `select/input` -> `features`."""
+    node = helper.make_node
+    return [
+        node("Constant", [], ["select/shape"], value_ints=[0, -1, *step_shape]),
+        node("Reshape", ["select/input", "select/shape"], ["select/outputs"]),
+        node("Constant", [], ["select/axis"], value_ints=[2]),
+        node("Unsqueeze", ["step_indices", "select/axis"], ["select/indices"]),
+        node("GatherND", ["select/outputs", "select/indices"], ["features"], batch_dims=1),
+    ]
+
+
+def _build_geometry_channels(grid_axis_count: int) -> list[NodeProto]:
+    """`focus/input` and `geometry` -> `features`: `subject.prepend_geometry` as ONNX operators."""
+    node = helper.make_node
+    thresholds = (np.arange(subject.THRESHOLD_COUNT, dtype="f") + 0.5) / subject.THRESHOLD_COUNT
+    shape = [0, 0, subject.GEOMETRY_CHANNEL_COUNT, *[1] * grid_axis_count]
+    return [
+        node("Constant", [], ["focus/thresholds"], value=numpy_helper.from_array(thresholds)),
+        node("Constant", [], ["focus/slope"], value_float=subject.THRESHOLD_SLOPE),
+        node("Constant", [], ["focus/gain"], value_float=subject.GEOMETRY_GAIN),
+        node("Constant", [], ["focus/shape"], value_ints=shape),
+        node("Constant", [], ["focus/last_axis"], value_ints=[-1]),
+        node("Constant", [], ["focus/channel_axis"], value_ints=[2]),
+        node("Unsqueeze", ["geometry", "focus/last_axis"], ["focus/values"]),
+        node("Sub", ["focus/values", "focus/thresholds"], ["focus/offsets"]),
+        node("Mul", ["focus/offsets", "focus/slope"], ["focus/scaled"]),
+        node("Tanh", ["focus/scaled"], ["focus/codes"]),
+        node("Reshape", ["focus/codes", "focus/shape"], ["focus/unit_channels"]),
+        node("ReduceL2", ["focus/input", "focus/channel_axis"], ["focus/norms"]),
+        node("Mul", ["focus/norms", "focus/gain"], ["focus/amplitudes"]),
+        node("Mul", ["focus/amplitudes", "focus/unit_channels"], ["focus/channels"]),
+        node("Concat", ["focus/channels", "focus/input"], ["features"], axis=2),
+    ]
 
 
 def _build_backbone_node(backbone: nn.Module, pixel_shape: Sequence[int]) -> NodeProto:
@@ -51,7 +112,7 @@ def _build_backbone_node(backbone: nn.Module, pixel_shape: Sequence[int]) -> Nod
     The backbone's shapes stay static, and its activations' memory does not grow with the length.
     """
     pixels = torch.zeros(*pixel_shape, dtype=torch.uint8)
-    step_graph = _convert_module(backbone, {"pixels": pixels}, "output").graph
+    step_graph = _convert_module(backbone, {"pixels": pixels}, ["output"]).graph
     compose.add_prefix_graph(step_graph, "backbone/", inplace=True)
     clip_graph = helper.make_graph(
         [helper.make_node("Scan", ["clip"], ["clip_features"], body=step_graph, num_scan_inputs=1)],
@@ -78,7 +139,10 @@ def _build_length_check(input_name: str) -> list[NodeProto]:
 
 
 def _convert_module(
-    module: nn.Module, inputs: dict[str, Tensor], output_name: str, dynamic_shapes: Any = None
+    module: nn.Module,
+    inputs: dict[str, Tensor],
+    output_names: list[str],
+    dynamic_shapes: Any = None,
 ) -> ModelProto:
     # The exporter's warnings concern torch's internals, which a user cannot act on.
     logger = logging.getLogger("torch.onnx")
@@ -90,7 +154,7 @@ def _convert_module(
                 module.eval(),
                 tuple(inputs.values()),
                 input_names=list(inputs),
-                output_names=[output_name],
+                output_names=output_names,
                 dynamic_shapes=dynamic_shapes,
                 # The optimizer removes the addition of an epsilon, so a head's 0/eps would be NaN.
                 optimize=dynamic_shapes is None,
@@ -109,7 +173,7 @@ def _convert_module(
             exported = torch.export.export(
                 module, tuple(inputs.values()), dynamic_shapes=dynamic_shapes, strict=True
             )
-            names: Any = {"input_names": list(inputs), "output_names": [output_name]}
+            names: Any = {"input_names": list(inputs), "output_names": output_names}
             program = torch.onnx.export(exported, optimize=False, verbose=False, **names)
         _check_dynamic_axes(program.exported_program, 2)
     optimizer.inline(program.model)

@@ -1,46 +1,73 @@
-"""A run's fitted head with its calibration: the core that all kinds of inference build on."""
+"""A fitted head with its calibration: the core that all kinds of inference build on."""
 
-from functools import cached_property
-from typing import Any, cast
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from vidrift.cache import Sequences, as_sequences
-from vidrift.heads import BaseHead, Head
+from vidrift.errors import VidriftError
 from vidrift.inference.features import FeatureProvider
 from vidrift.inference.predictions import Prediction
+from vidrift.inference.training_summary import TrainingSummary
 from vidrift.model_selection.target_types import NUMBERS
-from vidrift.recipe import Box
-from vidrift.runs import Run
-from vidrift.runs.run import REMEDY
-from vidrift.runs.serialization import TrainingReference, read_reference
-from vidrift.segmentation.heads import StepHead
+
+if TYPE_CHECKING:
+    from vidrift.model_selection.novelty import NoveltyDetector
+    from vidrift.runs import Run
+    from vidrift.runs.serialization import TrainingReference
+
+
+class ModelParts(NamedTuple):
+    """What `load_model` reads from a run or from a model file."""
+
+    path: Path
+    name: str  # of the head
+    head: Any  # a fitted `Head` or `StepHead`, or an `OnnxHead`
+    provider: FeatureProvider
+    training: TrainingSummary
+    novelty: "NoveltyDetector | None"  # None for run format 1
+    run: "Run | None" = None
+    reference: "TrainingReference | None" = None  # a run's summary of its training features
 
 
 class Predictor:
     """Maps features to calibrated predictions. `Model` adds the methods that take videos."""
 
-    def __init__(self, run: Run, name: str, provider: FeatureProvider) -> None:
-        self.run, self.name, self.provider = run, name, provider
-        self.classes, self.recipes = run.classes, provider.saved.recipes
-        self.head = BaseHead.load(provider.saved.file, provider.device).unwrap()
-        self.calibration = provider.saved.calibration
-        typical = run.description["typical_clip"]
-        self.clip_seconds, self.clip_step_count = float(typical["seconds"]), int(typical["steps"])
+    def __init__(self, parts: ModelParts) -> None:
+        self.path = parts.path
+        self.name = parts.name
+        self.head = parts.head
+        self.provider = parts.provider
+        self.training = parts.training
+        self.novelty = parts.novelty
+        self.reference = parts.reference
+        self.recipes = parts.provider.saved.recipes
+        self.calibration = parts.provider.saved.calibration
+        self.classes = parts.training.classes
+        self.clip_seconds = parts.training.clip_seconds
+        self.clip_step_count = parts.training.clip_step_count
+        self._run = parts.run
 
     @property
     def multi_label(self) -> bool:
         return not self.calibration.target_type.is_exclusive
 
-    @cached_property
-    def training_crops(self) -> set[Box | None]:
-        return {clip.crop for clip in self.run.manifest.clips}
+    @property
+    def has_run(self) -> bool:
+        return self._run is not None
 
-    @cached_property
-    def reference(self) -> TrainingReference | None:
-        """The run's summary of its training features. None in run format 1."""
-        path = self.provider.saved.reference_file
-        return None if path is None else read_reference(path, REMEDY)
+    @property
+    def run(self) -> "Run":
+        return self.require_run("`model.run`")
+
+    def require_run(self, operation: str) -> "Run":
+        if self._run is None:
+            raise VidriftError(
+                f"{self.path} is an exported model, which only predicts. For {operation}, pass "
+                "the run that it was exported from."
+            )
+        return self._run
 
     def probabilities(self, features: Any) -> np.ndarray:
         """Return calibrated class probabilities for features that are already computed.
@@ -56,14 +83,14 @@ class Predictor:
             >>> model.probabilities([cache["cats/1.mp4"]]).shape
             (1, 2)
         """
-        if isinstance(self.head, StepHead):
+        if self.head.is_per_step:
             predictions = map(self.head.predict, as_sequences(features))
-            return np.array([prediction.probabilities.mean(0) for prediction in predictions])
-        return self.calibration.compute_outputs(cast(Head, self.head).compute_logits(features))
+            return np.array([probabilities.mean(0) for probabilities, *_ in predictions])
+        return self.calibration.compute_outputs(self.head.compute_logits(features))
 
     def score_novelty(self, clips: Sequences) -> np.ndarray:
         """Return each clip's distance from the training clips. Above 1 means unfamiliar."""
-        return self.reference.novelty.score(clips) if self.reference else np.zeros(len(clips))
+        return self.novelty.score(clips) if self.novelty else np.zeros(len(clips))
 
     def make_prediction(self, video: str, probabilities: np.ndarray, novelty: float) -> Prediction:
         decision, is_unfamiliar = self.calibration.decide(probabilities[None])[0], bool(novelty > 1)

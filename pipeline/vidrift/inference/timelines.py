@@ -1,24 +1,21 @@
 """Labels every step of full recordings, with a step head or a sliding clip head."""
 
-from collections import defaultdict
 from dataclasses import replace
 from itertools import pairwise
-from typing import cast
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from vidrift.cache.provenance import read_provenance
-from vidrift.cache.track import merge_spans
 from vidrift.errors import VidriftError, check_number
-from vidrift.heads import Head
 from vidrift.inference.features import CachedClip, make_sequences
 from vidrift.inference.predictor import Predictor
 from vidrift.inference.sources import InputClip
+from vidrift.model_selection.target_types import NUMBERS, Calibration
 from vidrift.progress import track_progress
-from vidrift.segmentation.heads import RecordingView, StepHead, StepPrediction
-from vidrift.segmentation.heads.window import WindowHead
 from vidrift.segmentation.recordings import check_on_grid, get_full_recording
+from vidrift.segmentation.sections import RecordingView
 from vidrift.segmentation.shots import find_cuts
 from vidrift.segmentation.steps import get_step_edges, measure_step_seconds
 from vidrift.segmentation.timeline import (
@@ -28,48 +25,43 @@ from vidrift.segmentation.timeline import (
     TIME_DIGITS,
     Timeline,
     Windowing,
+    make_intervals,
     warn_of_unscored_time,
 )
-from vidrift.segmentation.windows import view_windows
+from vidrift.segmentation.windows import WindowSlider, view_windows
+
+if TYPE_CHECKING:
+    from vidrift.segmentation.heads import StepHead
 
 HOPS_PER_WINDOW = 4  # for a model that was trained on plain clips
-BACKGROUND_NAMES = {"background", "idle", "none", "nothing", "other"}
-MIN_MARKED_FRACTION = 0.9  # of the labelled recordings, for a model without such a class
 
 
 def check_background(model: Predictor) -> None:
     """Reject a model that was trained only on events: it would label idle time as events."""
-    manifest, spans = model.run.manifest, defaultdict(list)
-    for clip in manifest.clips:
-        if (
-            model.head.is_per_step
-            or not clip.labels
-            or BACKGROUND_NAMES.intersection(label.casefold() for label in clip.labels)
-        ):
-            return
-        if clip.end is not None:
-            spans[clip.path].append((clip.start or 0.0, clip.end))
-    merged = [np.array(merge_spans(intervals)) for intervals in spans.values()]
-    marked_seconds, seconds = sum(np.diff(m).sum() for m in merged), sum(m.max() for m in merged)
-    if model.run.options.get("window") or marked_seconds >= MIN_MARKED_FRACTION * seconds:
+    if model.head.is_per_step or model.training.window or not model.training.has_only_events:
         return
-    source = manifest.origin.path if manifest.origin else manifest.name
-    cache = str(model.provider.saved.caches[0])
+    remedy = "Train on the full recordings, with `task='segmentation'`, and export that run."
+    if model.has_run:
+        manifest = model.run.manifest
+        source = manifest.origin.path if manifest.origin else manifest.name
+        cache = str(model.provider.saved.caches[0])
+        remedy = (
+            "Train on the full recordings, and use that run:\n"
+            f"  `vidrift.extract({source!r}, whole=True, cache={cache!r})`\n"
+            f"  `vidrift.train(cache={cache!r}, task='segmentation')`"
+        )
     raise VidriftError(
-        f"{model.run.path} was trained only on marked events and has no background class, so it "
-        "would count idle time as events. Train on the full recordings, and use that run:\n"
-        f"  `vidrift.extract({source!r}, whole=True, cache={cache!r})`\n"
-        f"  `vidrift.train(cache={cache!r}, task='segmentation')`\n"
+        f"{model.path} was trained only on marked events and has no background class, so it "
+        f"would count idle time as events. {remedy}\n"
         "If every moment does show one of its classes, pass `closed_set=True`."
     )
 
 
 def select_windowing(model: Predictor, window: float | None, hop: float | None) -> Windowing:
     """The defaults are the training windows, or else the length of a typical training clip."""
-    options = model.run.options
     if window is None:
-        window = options.get("window") or model.clip_seconds
-        hop = options.get("hop") if hop is None else hop
+        window = model.training.window or model.clip_seconds
+        hop = model.training.hop if hop is None else hop
     check_number("`window`", window, MIN_SECONDS, MAX_SECONDS)
     if hop is None:
         sampling = model.recipes[0].sampling
@@ -78,24 +70,36 @@ def select_windowing(model: Predictor, window: float | None, hop: float | None) 
     return Windowing(window, hop)
 
 
-def get_step_head(
-    model: Predictor,
-    window: float | None = None,
-    hop: float | None = None,
-    smooth: float | None = None,
-) -> StepHead:
-    """Return the model's head, or one that slides it over a recording."""
-    if isinstance(model.head, StepHead):
+def make_slider(
+    model: Predictor, window: float | None, hop: float | None, smooth: float | None
+) -> WindowSlider | None:
+    """Return the windows on which a clip head runs, or None for a step head."""
+    if model.head.is_per_step:
         reject_window_options(window=window, hop=hop, smooth=smooth)
-        return model.head
-    windowing, calibration = select_windowing(model, window, hop), model.calibration
+        return None
+    if model.calibration.target_type == NUMBERS:
+        raise VidriftError("Timelines cannot predict numbers. Apply this model to clips instead.")
+    windowing = select_windowing(model, window, hop)
     if smooth is not None:
         check_number("`smooth`", smooth, 0, MAX_HOPS_PER_WINDOW * windowing.hop)
-    if windowing.window != model.run.options.get("window"):
-        calibration = replace(calibration, duration_scales=None)
-    head = WindowHead(window=windowing.window, hop=windowing.hop, smooth=smooth)
-    head.check_target_type(calibration.target_type)
-    return head.set_fitted_head(cast(Head, model.head), calibration, model.classes)
+    return WindowSlider(windowing, smooth)
+
+
+def get_step_head(model: Predictor) -> "StepHead":
+    """Return a run's head, or one that slides it over a recording with the default windows."""
+    from vidrift.segmentation.heads.window import WindowHead  # imports torch
+
+    if (slider := make_slider(model, None, None, None)) is None:
+        return model.head
+    head = WindowHead(window=slider.windowing.window, hop=slider.windowing.hop)
+    return head.set_fitted_head(model.head, _select_calibration(model, slider), model.classes)
+
+
+def _select_calibration(model: Predictor, slider: WindowSlider) -> Calibration:
+    """The scales of events' durations hold only for the training window."""
+    if slider.windowing.window == model.training.window:
+        return model.calibration
+    return replace(model.calibration, duration_scales=None)
 
 
 def make_timelines(
@@ -108,20 +112,21 @@ def make_timelines(
 ) -> list[Timeline]:
     """Return one timeline per recording, however many of its intervals the sources list."""
     check_on_grid(model.recipes[0].sampling, "A timeline")
-    head, timelines = get_step_head(model, window, hop, smooth), []
+    slider = make_slider(model, window, hop, smooth)
+    timelines = []
     with (
         model.provider.open_clips(_get_full_recordings(inputs)) as results,
         track_progress("Labelling", len(results), "recordings") as advance,
     ):
         cached = [item for item in results if isinstance(item, CachedClip)]
-        if isinstance(head, WindowHead):
-            head.windowing.check_count(sum(item.duration for item in cached))
+        if slider:
+            slider.windowing.check_count(sum(item.duration for item in cached))
         provenance = read_provenance(cache.path for item in cached for cache in item.caches)
         for item in results:
             if isinstance(item, CachedClip):
                 fingerprint = provenance.get_excerpt(item.clip.path, None).fingerprint
-                is_fitted = fingerprint in model.run.training_record.fingerprints
-                timeline = _make_timeline(model, head, item, closed_set)
+                is_fitted = fingerprint in model.training.fingerprints
+                timeline = _make_timeline(model, slider, item, closed_set)
                 timelines.append(replace(timeline, trained_on=is_fitted))
             else:
                 timelines.append(Timeline(item.input.name, model.classes, error=item.reason))
@@ -148,29 +153,31 @@ def _get_full_recordings(inputs: list[InputClip]) -> list[InputClip]:
 
 
 def _make_timeline(
-    model: Predictor, head: StepHead, item: CachedClip, closed_set: bool
+    model: Predictor, slider: WindowSlider | None, item: CachedClip, closed_set: bool
 ) -> Timeline:
     """Unless `closed_set`, unfamiliar time is labelled as such."""
     edges, clips = get_step_edges(item.caches[0], item.clip), make_sequences([item])
     recording = RecordingView(clips, 0, step_seconds=measure_step_seconds(edges))
-    # A head that was trained on recordings was also trained on any cuts in them.
-    has_seen_cuts = model.head.is_per_step or model.run.options.get("window")
-    cuts = [] if has_seen_cuts else find_cuts(clips).tolist()
-    spans = [(recording, start, stop) for start, stop in pairwise([0, *cuts, len(recording)])]
-    parts = head.predict_all(spans)
-    probabilities = np.concatenate([part.probabilities for part in parts])
-    prediction = StepPrediction(
-        probabilities, np.concatenate([p.labels for p in parts]), model.classes
-    )
-    if closed_set:
-        novelty = np.zeros(len(recording))
-    elif isinstance(head, WindowHead):
-        novelty = np.concatenate([head.map_windows(span, model.score_novelty) for span in spans])
+    novelty = np.zeros(len(recording))
+    if slider is None:
+        probabilities, labels, *_ = model.head.predict(recording)
+        if not closed_set:
+            novelty = _score_step_novelty(model, recording)
     else:
-        novelty = _score_step_novelty(model, recording)
+        # A head that was trained on recordings was also trained on any cuts in them.
+        cuts = [] if model.training.window else find_cuts(clips).tolist()
+        calibration = _select_calibration(model, slider)
+        decoded = []
+        for start, stop in pairwise([0, *cuts, len(recording)]):
+            shot = slice(start, stop)
+            windows, logits = slider.apply_to_windows(recording, shot, model.head.compute_logits)
+            decoded.append(slider.decode_logits(windows, logits, calibration, model.classes))
+            if not closed_set:
+                novelty[shot] = slider.compute_step_values(recording, shot, model.score_novelty)
+        probabilities, labels = map(np.concatenate, zip(*decoded, strict=True))
     edges = edges.round(TIME_DIGITS)
-    intervals = prediction.to_intervals(edges, novelty > 1)
     cells = np.column_stack([edges[:-1], edges[1:]])
+    intervals = make_intervals(cells, probabilities, labels, model.classes, novelty > 1)
     return Timeline(
         item.input.name, model.classes, intervals, cells, probabilities, clip=item.input.clip
     )

@@ -1,17 +1,22 @@
 """Sliding windows over consecutive steps, as clips with labels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from vidrift.cache import Sequences
-from vidrift.model_selection.target_types import TargetType
+from vidrift.model_selection.target_types import Calibration, TargetType
 from vidrift.segmentation.metrics import find_events
 from vidrift.segmentation.overlaps import MIN_OVERLAP_RATIO, compute_overlap_ratio, find_overlapping
 from vidrift.segmentation.sections import StepArray
 from vidrift.segmentation.steps import TIME_TOLERANCE
-from vidrift.segmentation.timeline import Windowing, compute_time_bins
+from vidrift.segmentation.timeline import Windowing, compute_time_bins, rescale_events
+
+BATCH_WINDOWS = 2048
+
+ClipFunction = Callable[[Sequences], np.ndarray]  # returns a row for each clip
 
 
 class Windows(NamedTuple):
@@ -65,6 +70,40 @@ class Windows(NamedTuple):
         if target_type.is_exclusive:
             return np.arange(len(is_event)) == matches.argmax(1)[:, None]
         return matches > MIN_OVERLAP_RATIO
+
+
+@dataclass(frozen=True)
+class WindowSlider:
+    """Applies a function of clips to sliding windows, and assigns the results to steps."""
+
+    windowing: Windowing
+    smooth: float | None = None  # the radius in seconds; by default one window
+
+    def apply_to_windows(
+        self, recording: StepArray, steps: slice, compute_values: ClipFunction
+    ) -> tuple[Windows, np.ndarray]:
+        windows = Windows.cover_steps([recording], 0, steps, self.windowing)
+        clips = view_windows([recording], windows.table)
+        batches = (clips[row : row + BATCH_WINDOWS] for row in range(0, len(clips), BATCH_WINDOWS))
+        return windows, np.concatenate(list(map(compute_values, batches)))
+
+    def compute_step_values(
+        self, recording: StepArray, steps: slice, compute_values: ClipFunction
+    ) -> np.ndarray:
+        """Return for each step the smoothed value of the window whose midpoint is nearest."""
+        windows, values = self.apply_to_windows(recording, steps, compute_values)
+        return self.windowing.smooth(values, self.smooth)[windows.find_step_bins(windows.bins)]
+
+    def decode_logits(
+        self, windows: Windows, logits: np.ndarray, calibration: Calibration, classes: list[str]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the (steps, classes) probabilities, and the mask of the labels."""
+        probabilities = self.windowing.smooth(calibration.compute_outputs(logits), self.smooth)
+        selected = calibration.decide(probabilities)
+        scales = calibration.duration_scales
+        bins, selected, _ = rescale_events(windows.bins, selected, scales, classes)
+        step_probabilities = probabilities[windows.find_step_bins(windows.bins)]
+        return step_probabilities, selected[windows.find_step_bins(bins)]
 
 
 class _WindowSource:

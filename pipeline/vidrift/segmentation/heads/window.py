@@ -1,7 +1,7 @@
 """The step head that slides a clip head over a recording."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple, Self, cast
@@ -26,11 +26,10 @@ from vidrift.segmentation.heads.base import (
 from vidrift.segmentation.sections import SectionLabels, StepArray
 from vidrift.segmentation.step_targets import as_step_targets
 from vidrift.segmentation.steps import Section
-from vidrift.segmentation.timeline import Windowing, find_runs, rescale_events
-from vidrift.segmentation.windows import Windows, view_windows
+from vidrift.segmentation.timeline import Windowing, find_runs
+from vidrift.segmentation.windows import Windows, WindowSlider, view_windows
 
 MAX_DURATION_SCALE, DURATION_TOLERANCE = 1.5, 0.05
-BATCH_WINDOWS = 2048
 
 
 class TestedWindows(NamedTuple):
@@ -58,6 +57,10 @@ class WindowHead(StepHead):
     def windowing(self) -> Windowing:
         return cast(Windowing, Windowing.from_options(self.window, self.hop))
 
+    @property
+    def slider(self) -> WindowSlider:
+        return WindowSlider(self.windowing, self.smooth)
+
     def check_settings(self) -> None:
         super().check_settings()
         self.head.check_settings()
@@ -72,13 +75,6 @@ class WindowHead(StepHead):
         self.head_ = head
         self.calibration_ = calibration
         return self
-
-    def map_windows(
-        self, span: RecordingSpan, compute_values: Callable[[Sequences], np.ndarray]
-    ) -> np.ndarray:
-        """Return a smoothed value for each step, from a function of the windows as clips."""
-        windows, values = self._apply_to_windows(span, compute_values)
-        return self.windowing.smooth(values, self.smooth)[windows.find_step_bins(windows.bins)]
 
     def shares_work_across_folds(self, clips: Sequences) -> bool:
         return True
@@ -206,29 +202,18 @@ class WindowHead(StepHead):
     def _decode(
         self, windows: Windows, logits: np.ndarray, calibration: Calibration
     ) -> StepPrediction:
-        probabilities = self.windowing.smooth(calibration.compute_outputs(logits), self.smooth)
-        selected = calibration.decide(probabilities)
-        scales = calibration.duration_scales
-        bins, selected, _ = rescale_events(windows.bins, selected, scales, self.classes_)
-        step_probabilities = probabilities[windows.find_step_bins(windows.bins)]
-        return StepPrediction(
-            step_probabilities, selected[windows.find_step_bins(bins)], self.classes_
-        )
-
-    def _apply_to_windows(
-        self, span: RecordingSpan, compute_values: Callable[[Sequences], np.ndarray]
-    ) -> tuple[Windows, np.ndarray]:
-        recording, start, stop = span
-        windows = Windows.cover_steps([recording], 0, slice(start, stop), self.windowing)
-        clips = view_windows([recording], windows.table)
-        batches = (clips[row : row + BATCH_WINDOWS] for row in range(0, len(clips), BATCH_WINDOWS))
-        return windows, np.concatenate(list(map(compute_values, batches)))
+        decoded = self.slider.decode_logits(windows, logits, calibration, self.classes_)
+        return StepPrediction(*decoded, self.classes_)
 
     def _logits(self, recording: StepArray) -> np.ndarray:
-        return self.map_windows((recording, 0, len(recording)), self.head_.compute_logits)
+        steps = slice(0, len(recording))
+        return self.slider.compute_step_values(recording, steps, self.head_.compute_logits)
 
     def _predict_spans(self, spans: Sequence[RecordingSpan]) -> list[StepPrediction]:
-        tested = (self._apply_to_windows(span, self.head_.compute_logits) for span in spans)
+        tested = (
+            self.slider.apply_to_windows(recording, slice(start, stop), self.head_.compute_logits)
+            for recording, start, stop in spans
+        )
         return [self._decode(windows, logits, self.calibration_) for windows, logits in tested]
 
     def _get_stored_settings(self) -> dict[str, Any]:
