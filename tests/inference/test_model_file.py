@@ -19,11 +19,13 @@ from torch import nn
 
 import vidrift
 from tests.inference.helpers import run_command, write_csv, write_scene_video
+from tests.pose.helpers import FPS, make_table, simulate_animal
 from tests.tiny_models import save_tiny_model
 from vidrift import VidriftError, load_model
 from vidrift.backbones import BACKBONES
 from vidrift.inference.protobuf import encode_field, get_payloads, iter_fields
 from vidrift.recipe import Framing
+from vidrift.segmentation.timeline import find_runs
 from vidrift.video import Chunk, DecodeJob, DecodePool, TrackRequest, write_video
 
 COLORS = ("red", "blue")
@@ -176,6 +178,22 @@ def test_timelines_are_those_of_the_run(root, tmp_path, options):
     new, fitted, _ = expected = exported.run.timeline(videos)
     assert (new.totals["red"][0], new.trained_on, fitted.trained_on) == (1, False, True)
     assert_equal_documents(json.loads(result.stdout), [item.to_json() for item in expected])
+
+
+def test_a_pose_model_reads_track_files(tmp_path):
+    (source := tmp_path / "tracks").mkdir()
+    rows = []
+    for seed in range(3):
+        values, is_rearing = simulate_animal(seed)
+        make_table(values).to_csv(source / f"m{seed}.csv")
+        rows += [[f"m{seed}.csv", "rear", *span] for span in find_runs(is_rearing) / FPS]
+    labels = write_csv(tmp_path / "labels.csv", EVENT_HEADER, rows)
+    cache = vidrift.import_features(source, tmp_path / "features", fps=FPS, labels=labels)
+    exported = export_run(cache, tmp_path, None, task="segmentation")
+    make_table(simulate_animal(7)[0]).to_csv("new.csv")
+    expected = exported.run.predict_timelines("new.csv")
+    assert expected[0].totals["rear"][0] > 0
+    assert_equal_results(exported.file.predict_timelines("new.csv"), expected)
 
 
 def test_a_model_of_events_alone_refuses_timelines(root, tmp_path):

@@ -66,6 +66,10 @@ Label recordings:    vidrift extract recordings/ && vidrift annotate
 Apply a model:       vidrift predict runs/ recordings/ --out found/
 Compare conditions:  vidrift analyze found/events.csv --design design.csv
 """
+MISSING_PACKAGE_MESSAGE = (
+    "This command needs {name}, which is not installed. Run `pip install .` in a clone of vidrift. "
+    "Without torch, `vidrift predict` takes only a model from `vidrift onnx --with-backbone`."
+)
 # MODULE:CLASS within a head's label, such as "resnet18: my_heads:Gru units=8".
 PLUGIN_REFERENCE = re.compile(r"(?<!\S)[^\W\d][\w.]*:[\w.]+(?!\S)")
 Plugins = Annotated[
@@ -149,3 +153,6 @@ def main() -> None:
     except (VidriftError, OSError) as error:
         print_error(error)
         sys.exit(getattr(error, "exit_status", 2))
+    except ModuleNotFoundError as error:
+        print_error(VidriftError(MISSING_PACKAGE_MESSAGE.format(name=error.name)))
+        sys.exit(2)

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from vidrift.backbones.assets import BackboneAssets
 from vidrift.cache import Cache, CacheDirectory, Sequences
@@ -14,7 +14,6 @@ from vidrift.cache.cache import PENDING_FINGERPRINT, CacheSource
 from vidrift.cache.hashing import FileHashCache
 from vidrift.cache.joining import JoinScaling, join_sequences
 from vidrift.cache.pairing import has_imported, match_fingerprints
-from vidrift.cache.pose_files import PosePopulator
 from vidrift.datasets import Clip, Manifest
 from vidrift.errors import VidriftError, format_list
 from vidrift.extraction import CachePopulator
@@ -24,6 +23,9 @@ from vidrift.files import PathLike
 from vidrift.inference.sources import InputClip, filter_caches, list_caches
 from vidrift.pose.skeleton import is_pose_recipe
 from vidrift.runs.run import SavedModel
+
+if TYPE_CHECKING:
+    from vidrift.cache.pose_files import PosePopulator
 
 logger = logging.getLogger(__name__)
 
@@ -98,10 +100,7 @@ class FeatureProvider:
             if len(self.saved.recipes) > 1 and has_imported(self.saved.recipes):
                 located = _locate_paired_clips(self.saved.caches, inputs, clips)
             else:
-                populators = [
-                    PosePopulator(e.recipe) if is_pose_recipe(e.recipe) else e
-                    for e in self.extractors
-                ]
+                populators = map(_select_populator, self.extractors)
                 located = [_locate_clips(p, inputs, clips, directories, root) for p in populators]
             results: list[CachedClip | FailedClip] = []
             truncated = []
@@ -146,6 +145,14 @@ class FeatureProvider:
         return list(dict.fromkeys(directories))
 
 
+def _select_populator(extractor: CachePopulator) -> "CachePopulator | PosePopulator":
+    if not is_pose_recipe(extractor.recipe):
+        return extractor
+    from vidrift.cache.pose_files import PosePopulator  # imports SciPy, which is slow
+
+    return PosePopulator(extractor.recipe)
+
+
 def _locate_paired_clips(
     paths: Sequence[Path], inputs: Sequence[InputClip], clips: Sequence[Clip]
 ) -> list[list[Any]]:
@@ -170,7 +177,7 @@ def _locate_paired_clips(
 
 
 def _locate_clips(
-    extractor: CachePopulator | PosePopulator,
+    extractor: "CachePopulator | PosePopulator",
     inputs: Sequence[InputClip],
     clips: Sequence[Clip],
     directories: list[CacheDirectory],

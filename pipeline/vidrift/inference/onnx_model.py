@@ -14,7 +14,7 @@ import numpy as np
 
 from vidrift.backbones.assets import BackboneAssets
 from vidrift.backbones.optimization.onnx_session import create_session
-from vidrift.cache import as_sequences
+from vidrift.cache import Cache, as_sequences
 from vidrift.errors import VidriftError
 from vidrift.extraction import CachePopulator
 from vidrift.files import PathLike
@@ -59,7 +59,7 @@ class OnnxHead:
         probabilities = self._calibration.compute_outputs(self._run_graph(recording[:][None])[0])
         if not self._decoder_arrays:
             return probabilities, self._calibration.decide(probabilities)
-        from vidrift.segmentation.decoding import load_decoder
+        from vidrift.segmentation.stored_decoders import load_decoder
 
         probabilities = probabilities.astype(np.float32)
         return probabilities, load_decoder(self._decoder_arrays).decode_recording(probabilities)
@@ -113,6 +113,10 @@ class OnnxPopulator(CachePopulator):
     @cached_property
     def runner(self) -> Any:
         return OnnxRunner(self.graph, self.framing)
+
+    def populate_cache(self, *arguments: Any, **options: Any) -> Cache:
+        _ = self.runner  # created first, while a prestarted decode worker is still importing
+        return super().populate_cache(*arguments, **options)
 
 
 def load_file_parts(

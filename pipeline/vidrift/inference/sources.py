@@ -10,8 +10,6 @@ from typing import NamedTuple
 
 from vidrift.cache import Cache, CacheDirectory
 from vidrift.cache.directory import METADATA_FILE
-from vidrift.cache.npy_io import read_import_labels
-from vidrift.cache.pose_files import PoseFiles
 from vidrift.datasets import Clip, Manifest, parse_crop
 from vidrift.datasets.overrides import Columns
 from vidrift.datasets.scan import is_video, scan_directory
@@ -112,6 +110,10 @@ class SourceReader:
 
     def _read_tracks(self, source: PathLike) -> list[InputClip]:
         """Read a track file, a directory of them, or a label file that refers to some."""
+        # These import SciPy, which is slow.
+        from vidrift.cache.npy_io import read_import_labels
+        from vidrift.cache.pose_files import PoseFiles
+
         path = Path(source).expanduser().absolute()
         if not path.exists():
             raise VidriftError(f"{source} does not exist.")

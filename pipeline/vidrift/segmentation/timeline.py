@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy.ndimage import convolve1d
+import scipy  # its subpackages load on first use
 
 from vidrift.datasets import BACKGROUND, Clip
 from vidrift.errors import VidriftError, check_number, format_list
@@ -182,7 +182,8 @@ class Windowing:
         if hops <= 1:
             return probabilities
         weights = 1 - np.abs(np.arange(-int(hops), int(hops) + 1)) / hops
-        return convolve1d(probabilities, weights / weights.sum(), axis=0, mode="nearest")
+        weights /= weights.sum()
+        return scipy.ndimage.convolve1d(probabilities, weights, axis=0, mode="nearest")
 
 
 def compute_time_bins(spans: np.ndarray) -> np.ndarray:

@@ -18,6 +18,7 @@ from torch import Tensor
 
 from vidrift import __version__
 from vidrift.backbones.backbone import Backbone
+from vidrift.backbones.optimization.onnx_session import create_session
 from vidrift.errors import VidriftError
 from vidrift.files import delete_oldest_files, write_atomically
 from vidrift.recipe import ReadOptions, Recipe
@@ -27,24 +28,11 @@ logger = logging.getLogger(__name__)
 MAX_DIRECTORY_BYTES = 2**32
 
 
-def import_onnx_runtime() -> Any:
-    """Import it with its telemetry off. Its official builds send usage data by default."""
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    import onnxruntime
-
-    onnxruntime.disable_telemetry_events()  # in case that the program had already loaded it
-    return onnxruntime
-
-
 class OnnxBackbone:
     """Maps pixels to features with a serialized `graph`, on `thread_count` cores per call."""
 
     def __init__(self, graph: bytes, thread_count: int = 1) -> None:
-        runtime = import_onnx_runtime()
-        options = runtime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = thread_count, 3
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        self.session = runtime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        self.session = create_session(graph, thread_count)
         self.takes_batches = self.session.get_inputs()[0].shape[0] != 1
         self.step_shape = tuple(map(int, self.session.get_outputs()[0].shape[1:]))
 
