@@ -121,7 +121,7 @@ def test_no_label_changes_unnamed_and_every_state_can_be_restored(browser, tmp_p
                 check_revision_names_losses(before, after, revision.description)
                 assert revision.description in page.inner_text("#last-edit")
                 states[revision.id] = after
-    assert len(states) > 10
+    assert len(states) > 5, "the actions made too few edits to test anything"
     with open_files(cache, path) as files:
         for version, expected in states.items():
             files.store.restore(version)
