@@ -62,7 +62,7 @@ def test_any_part_of_a_video_equals_the_full_pass(pool, scene_video, sampling):
     ],
 )
 def test_live_stream_equals_extraction(pool, tmp_path, seconds, fps, scale, crop, sampling):
-    path = remux_for_streaming(write_scene(tmp_path / "scene.mp4", seconds, fps, scale))
+    path = remux_video(write_scene(tmp_path / "scene.mp4", seconds, fps, scale))
     os.mkfifo(pipe := tmp_path / "pipe")
     threading.Thread(target=pipe.write_bytes, args=(path.read_bytes(),), daemon=True).start()
     actual = [
@@ -74,7 +74,7 @@ def test_live_stream_equals_extraction(pool, tmp_path, seconds, fps, scale, crop
     assert_rows_equal(actual, [step[2:] for step in expected])
 
 
-def remux_for_streaming(source):
+def remux_video(source):
     path = Path(source).with_suffix(".mkv")
     with av.open(source) as reader, av.open(path, "w") as writer:
         stream = writer.add_stream_from_template(reader.streams.video[0])

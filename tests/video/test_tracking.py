@@ -56,7 +56,7 @@ def test_resting_subject_keeps_its_box(stop, seconds, has_clock):
     assert geometry[-1] < 0.1
 
 
-def test_box_leaves_the_place_of_an_earlier_rest():
+def test_box_excludes_the_position_of_an_earlier_rest():
     def render_frame(t):
         return render_scene(compute_position(np.clip(t - 300, 0, 4)))
 

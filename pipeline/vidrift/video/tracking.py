@@ -23,7 +23,7 @@ REFERENCES_PER_SPACING = 4
 MAX_PERMANENT_INDEX = 32
 BOX_MARGIN = 1.05
 MAX_BOX_ASPECT = 1.4
-MIN_BOX_SIDE = 0.25  # of the frame's shorter side
+MIN_BOX_LENGTH = 0.25  # of the frame's shorter side
 MAX_BOX_AREA = 0.7  # of the frame; a larger box is replaced by the frame
 FULL_BOUNDS = np.array([0.0, 0.0, 1.0, 1.0])
 
@@ -87,7 +87,7 @@ class SubjectTracker:
         if index not in self._subjects:
             window_bounds = np.array([self._find_bounds(other) for other in self._window])
             bounds = self._find_bounds(index)
-            box = _place_box(bounds, window_bounds, self._region) or self.crop
+            box = _compute_box(bounds, window_bounds, self._region) or self.crop
             adjacent = self._descriptors[index - 1 if index else min(self._window[-1], 1)]
             changes = self._foreground.detect_changes(self._descriptors[index], adjacent)
             self._subjects[index] = Subject(box, compute_geometry(bounds, changes.mean()))
@@ -106,7 +106,7 @@ class SubjectTracker:
         return self._bounds[index]
 
 
-def _place_box(bounds: np.ndarray, window_bounds: np.ndarray, region: Box) -> Box | None:
+def _compute_box(bounds: np.ndarray, window_bounds: np.ndarray, region: Box) -> Box | None:
     """Return a box in `region` that contains `bounds`, or None if it would be most of `region`.
 
     It has the typical size and centre of `window_bounds`. So it stays still around a subject that
@@ -117,8 +117,8 @@ def _place_box(bounds: np.ndarray, window_bounds: np.ndarray, region: Box) -> Bo
     lows, highs = window_bounds.reshape(-1, 2, 2).swapaxes(0, 1) * region_size
     typical_size = np.sort(highs - lows, axis=0)[len(lows) * 3 // 4]
     size = np.maximum(BOX_MARGIN * typical_size, high - low)
-    min_side = max(size.max() / MAX_BOX_ASPECT, MIN_BOX_SIDE * region_size.min())
-    size = np.ceil(size).clip(math.ceil(min_side), region_size)
+    min_length = max(size.max() / MAX_BOX_ASPECT, MIN_BOX_LENGTH * region_size.min())
+    size = np.ceil(size).clip(math.ceil(min_length), region_size)
     if size.prod() > MAX_BOX_AREA * region_size.prod():
         return None
     centered = (np.median(lows + highs, axis=0) - size) / 2
