@@ -15,8 +15,7 @@ from sklearn.model_selection import StratifiedShuffleSplit
 from benchmarks.measure import measure_interleaved, measure_seconds, print_rates
 from vidrift import make_head
 from vidrift.cache import as_sequences
-from vidrift.hardware import linear
-from vidrift.heads.ridge import PENALTIES
+from vidrift.heads.ridge import PENALTIES, RidgeHead
 from vidrift.model_selection.targets import encode_targets
 from vidrift.nn.batching import summarize
 
@@ -81,14 +80,13 @@ def run_cross_validation_benchmark(
         )
 
     def run_vidrift() -> None:
-        fold_results = zip(
-            head.cross_validate_summaries(summaries, [summaries.shape[1]], targets, splits),
-            splits,
-            strict=True,
-        )
-        scores["vidrift"] = np.mean(
-            [p.logits.argmax(1) == labels[test] for p, (_, test) in fold_results]
-        )
+        if isinstance(head, RidgeHead):
+            folds = head.fit_summary_folds(summaries, [summaries.shape[1]], targets, splits)
+            logits = [fold.test_logits for fold in folds]
+        else:
+            logits = [f.logits for f in head.cross_validate_summaries(summaries, targets, splits)]
+        pairs = zip(logits, splits, strict=True)
+        scores["vidrift"] = np.mean([x.argmax(1) == labels[test] for x, (_, test) in pairs])
 
     compare_rates(
         title, len(splits), "splits/s", {"baseline": run_baseline, "vidrift": run_vidrift}, rounds
@@ -109,7 +107,7 @@ def main() -> None:
     )
     with torch.no_grad():
         matrix = torch.randn(2048, 2048)
-        seconds = min(measure_seconds(linear, matrix, matrix) for _ in range(10))
+        seconds = min(measure_seconds(torch.mm, matrix, matrix) for _ in range(10))
     print(f"Peak matrix multiplication rate in fp32: {2 * 2048**3 / seconds / 1e9:.0f} GFLOP/s")
     run_states_benchmark(clips, 2400)
     summaries = run_states_benchmark(clips, 600)

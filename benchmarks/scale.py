@@ -103,9 +103,7 @@ CASES = {
     "resolutions": run_resolutions_benchmark,
     "sparse": run_sparse_sampling_benchmark,
     "training": run_training_benchmark,
-    "huge": partial(
-        run_training_benchmark, sizes=[(100_000, 10)], heads=("esn-ridge", "auto"), folds=2
-    ),
+    "huge": partial(run_training_benchmark, sizes=[(100_000, 10)], heads=["auto"], folds=2),
 }
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
-"""Device selection, CPU capabilities, thread pools and oneDNN matrix products."""
+"""Device selection, CPU capabilities and thread pools."""
 
 import logging
+import math
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -12,7 +13,6 @@ from itertools import chain, islice
 import joblib
 import torch
 from threadpoolctl import ThreadpoolController
-from torch import Tensor
 
 from vidrift.errors import VidriftError
 
@@ -120,16 +120,18 @@ def map_folds[T, R](work: Callable[[T], R], folds: Sequence[T]) -> Iterator[R]:
     """Yield `work(fold)` in order, from one thread per core.
 
     Intra-op threads wait for each other after every small operator, so one busy core stalls them
-    all. These threads never wait.
+    all. These threads never wait. If the cores do not divide the folds, extra threads keep them
+    busy in the last round.
     """
     core_count = torch.get_num_threads()
-    thread_count = min(core_count, len(folds), MAX_CPU_WORKERS)
-    if thread_count <= 1:
+    if min(core_count, len(folds)) <= 1:
         yield from map(work, folds)
         return
+    round_count = max(len(folds) // core_count, 1)
+    thread_count = min(math.ceil(len(folds) / round_count), MAX_CPU_WORKERS)
     with (
         get_threadpool_controller().limit(limits=1, user_api="blas"),
-        create_thread_pool(thread_count, core_count // thread_count) as pool,
+        create_thread_pool(thread_count, max(core_count // thread_count, 1)) as pool,
     ):
         yield from pool.map(work, folds)
 
@@ -145,23 +147,3 @@ def map_batches[T](work: Callable[[T], None], batches: Iterator[T], device: torc
         return
     with create_thread_pool(worker_count, core_count // worker_count) as pool:
         list(pool.map(work, batches, buffersize=worker_count))
-
-
-def _can_use_onednn(tensor: Tensor) -> bool:
-    if torch.is_grad_enabled() or torch.compiler.is_compiling() or not tensor.is_cpu:
-        return False
-    return tensor.dtype == torch.float32 and tensor.numel() > 0 and has_onednn(*LINEAR_OPERATORS)
-
-
-def linear(inputs: Tensor, weight: Tensor) -> Tensor:
-    """Return `inputs @ weight.T`, by oneDNN if gradients are off: MKL is half as fast on AMD."""
-    if not _can_use_onednn(inputs):
-        return torch.nn.functional.linear(inputs, weight)
-    return torch.ops.mkldnn._linear_pointwise(inputs, weight, None, "none", [], "")
-
-
-def prepack_weight(weight: Tensor, row_count: int) -> Tensor:
-    """Return `weight` in the layout that `linear` uses for inputs of `row_count` rows."""
-    if not _can_use_onednn(weight):
-        return weight
-    return torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), row_count)

@@ -94,7 +94,9 @@ def test_balanced_sampling_gives_equal_probabilities_for_constant_features():
     assert unweighted < balanced - 0.1
 
 
-@pytest.mark.parametrize("settings", [{}, {"optimizer": "sgd"}, {"precision": "fp16"}])
+@pytest.mark.parametrize(
+    "settings", [{}, {"optimizer": "sgd"}, {"precision": "fp16"}, {"width": 4}]
+)
 def test_interrupted_fit_resumes_exactly(settings, tmp_path, monkeypatch):
     clips, labels = make_separable_clips()
     head = make_head("pic", epochs=4, steps=4, batch_size=8, **settings)

@@ -34,6 +34,7 @@ def make_problem():
     [
         ("sgd", lambda p: torch.optim.SGD(p, 0.1, momentum=0.9, weight_decay=1e-2), False),
         ("adam", lambda p: torch.optim.Adam(p, 0.1, eps=1e-4, weight_decay=1e-2), True),
+        ("adamw", lambda p: torch.optim.AdamW(p, 0.1, weight_decay=1e-2), False),
     ],
 )
 def test_losses_equal_those_of_a_plain_torch_loop(name, make_optimizer, multi_label):

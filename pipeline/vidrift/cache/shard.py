@@ -76,6 +76,13 @@ class Shard:
 
     def read(self, rows: np.ndarray) -> np.ndarray:
         self.check_digest()
-        with self.path.open("rb") as file:
+        step_shape = self.shape[1:]
+        with self.path.open("rb", buffering=0) as file:
+            # Mapping the file costs several times as much as reading a short clip.
+            if len(rows) and (np.diff(rows) == 1).all():
+                features = np.empty((len(rows), *step_shape), "<f2")
+                file.seek(self._byte_offset + int(rows[0]) * features[0].nbytes)
+                if file.readinto(features.data) == features.nbytes:
+                    return features
             mapped = np.memmap(file, "<f2", "r", self._byte_offset, self.shape)
         return np.asarray(mapped).take(rows, axis=0)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import ClassVar, cast
 
 import numpy as np
@@ -11,23 +10,23 @@ from scipy.optimize import nnls
 from torch import Tensor, nn
 
 from vidrift.cache import Sequences
-from vidrift.hardware import map_folds
 from vidrift.heads.base import Head
 from vidrift.heads.constraints import Constraints, Integer
 from vidrift.heads.contract import deserialize_head, serialize_head
 from vidrift.heads.registry import get_head_name, make_head
-from vidrift.heads.ridge import MAX_SELECTION_CLIPS, RidgeHead
+from vidrift.heads.ridge import RidgeFold, RidgeHead, sample_selection_rows
 from vidrift.heads.storage import State, select_arrays
-from vidrift.model_selection.folds import Split, sample_by_group
+from vidrift.model_selection.folds import Split
 from vidrift.model_selection.target_types import TargetType
 from vidrift.model_selection.targets import FoldResult, Targets
 
 # In the order in which `budget` includes them: fast and usually accurate ones first.
 MEMBERS = ("motion", "mean", "max", "esn-ridge", "pic", "timeception", "lstm", "actionvlad")
 INNER_FOLD_COUNT = 3
-RIDGE_COUNT = 4  # the first members, which use no global random state
 FITS_PER_MEMBER = INNER_FOLD_COUNT + 1
 MIN_BLEND_WEIGHT = 0.15  # a smaller weight is noise, and does not justify a fit
+# With more training clips, `motion` omits its kernel, which costs 0.3 GFLOP per clip.
+MAX_KERNEL_CLIPS = 20_000
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -41,68 +40,93 @@ class AutoHead(Head):
     def cross_validate(
         self, clips: Sequences, targets: Targets, splits: Sequence[Split]
     ) -> Iterator[FoldResult]:
+        """Each member is called for all splits at once, so that it summarizes each clip once."""
         self.check_settings()
-        if len(clips) <= MAX_SELECTION_CLIPS and self.budget < FITS_PER_MEMBER * (RIDGE_COUNT + 1):
-            yield from map_folds(partial(self._evaluate_split, clips, targets), splits)
-            return
-        blends = [self._fit_blend(clips[train], targets.take(train))[0] for train, _ in splits]
-        sums = [np.zeros((len(test), targets.matrix.shape[1])) for _, test in splits]
-        for name in MEMBERS:  # one call serves all of a member's splits, to reuse its summaries
-            if indices := [index for index, blend in enumerate(blends) if name in blend]:
-                member, used = self._make_member(name), [splits[index] for index in indices]
-                for index, fold in zip(
-                    indices, member.cross_validate(clips, targets, used), strict=True
-                ):
-                    probabilities = targets.type.activate(fold.logits)
-                    sums[index] += blends[index][name] * probabilities
-        for probabilities in sums:
-            yield FoldResult(targets.type.invert_activation(torch.tensor(probabilities)).numpy())
+        members = self._make_members(max(len(train) for train, _ in splits))
+        # A split whose sample is its entire training set is tested by the same fit.
+        sample_splits = []
+        for train, test in splits:
+            sample = train[sample_selection_rows(targets.groups[train], self.seed)]
+            sample_splits.append((sample, test if len(sample) == len(train) else test[:0]))
+        validation_logits: list[dict[str, np.ndarray]] = [{} for _ in splits]
+        test_logits: dict[tuple[str, int], np.ndarray] = {}
+        for name, member in members.items():
+            folds = self._validate_member(member, clips, targets, sample_splits)
+            for index, (logits, tested) in enumerate(folds):
+                validation_logits[index][name] = logits
+                if len(tested):
+                    test_logits[name, index] = tested
+        blends = [
+            _fit_blend(logits, targets.take(sample))
+            for logits, (sample, _) in zip(validation_logits, sample_splits, strict=True)
+        ]
+        for name, member in members.items():
+            pending = {
+                index: split
+                for index, split in enumerate(splits)
+                if name in blends[index] and (name, index) not in test_logits
+            }
+            if pending:
+                results = member.cross_validate(clips, targets, list(pending.values()))
+                for index, result in zip(pending, results, strict=True):
+                    test_logits[name, index] = result.logits
+        for index, blend in enumerate(blends):
+            outputs = [targets.type.activate(test_logits[name, index]) for name in blend]
+            yield FoldResult(_blend_outputs(outputs, blend, targets.type))
 
     def module(self) -> nn.Module:
         members = [head.module() for head in self.heads_]
         return _BlendModule(members, list(self.blend_.values()), self.target_type_).eval()
 
-    def _make_member(self, name: str) -> Head:
-        return make_head(name, seed=self.seed, device=self.device, task=self.task)
+    def _make_members(self, clip_count: int) -> dict[str, Head]:
+        members = {
+            name: make_head(name, seed=self.seed, device=self.device, task=self.task)
+            for name in MEMBERS[: self.budget // FITS_PER_MEMBER]
+        }
+        if clip_count > MAX_KERNEL_CLIPS:
+            members["motion"].set_params(landmarks=0)
+        return members
 
-    def _fit_blend(
-        self, clips: Sequences, targets: Targets
-    ) -> tuple[dict[str, float], dict[str, Head]]:
-        """Return the members' weights, and those members that are already fitted to all clips.
+    def _validate_member(
+        self, member: Head, clips: Sequences, targets: Targets, splits: Sequence[Split]
+    ) -> Iterator[RidgeFold]:
+        """A ridge member's validation logits come from one fit. Other members need folds."""
+        if not isinstance(member, RidgeHead):
+            for train, _ in splits:
+                logits = self._predict_inner_folds(member, clips[train], targets.take(train))
+                yield RidgeFold(logits, logits[:0])
+            return
+        used = np.unique(np.concatenate([rows for split in splits for rows in split]))
+        renumbered = [(used.searchsorted(train), used.searchsorted(test)) for train, test in splits]
+        yield from member.fit_folds(clips[used], targets.take(used), renumbered)
 
-        A ridge member's validation scores come in closed form from one fit. Others need folds.
-        """
-        sample = sample_by_group(targets.groups, MAX_SELECTION_CLIPS, self.seed)
-        is_complete, clips, targets = len(sample) == len(clips), clips[sample], targets.take(sample)
-        folds = targets.make_folds(INNER_FOLD_COUNT, self.seed)
-        fitted: dict[str, Head] = {}
-        probabilities = {}
-        for name in MEMBERS[: self.budget // FITS_PER_MEMBER]:
-            member = self._make_member(name)
-            if isinstance(member, RidgeHead):
-                fitted[name], logits = member, member.fit_targets(clips, targets).validation_logits_
-            else:
-                logits = np.zeros(targets.matrix.shape)
-                for (_, test), fold in zip(
-                    folds, member.cross_validate(clips, targets, folds), strict=True
-                ):
-                    logits[test] = fold.logits
-            probabilities[name] = targets.type.activate(logits)
-        weights = _fit_blend_weights(list(probabilities.values()), targets)
-        blend = {name: w for name, w in zip(probabilities, weights, strict=True) if w}
-        return blend, fitted if is_complete else {}
+    def _predict_inner_folds(self, member: Head, clips: Sequences, targets: Targets) -> np.ndarray:
+        logits = np.zeros(targets.matrix.shape)
+        splits = targets.make_folds(INNER_FOLD_COUNT, self.seed)
+        results = member.cross_validate(clips, targets, splits)
+        for (_, test), result in zip(splits, results, strict=True):
+            logits[test] = result.logits
+        return logits
 
     def _fit(self, clips: Sequences, targets: Targets) -> None:
-        self.blend_, fitted = self._fit_blend(clips, targets)
-        self.heads_ = [
-            fitted.get(name) or self._make_member(name).fit_targets(clips, targets)
-            for name in self.blend_
-        ]
+        members = self._make_members(len(clips))
+        sample = sample_selection_rows(targets.groups, self.seed)
+        sample_targets = targets.take(sample)
+        logits = {}
+        for name, member in members.items():
+            if isinstance(member, RidgeHead):
+                logits[name] = member.fit_targets(clips[sample], sample_targets).validation_logits_
+            else:
+                logits[name] = self._predict_inner_folds(member, clips[sample], sample_targets)
+        self.blend_ = _fit_blend(logits, sample_targets)
+        self.heads_ = [members[name] for name in self.blend_]
+        for head in self.heads_:
+            if len(sample) < len(clips) or not isinstance(head, RidgeHead):
+                head.fit_targets(clips, targets)
 
     def _logits(self, clips: Sequences) -> np.ndarray:
-        probabilities = [head.predict_proba(clips) for head in self.heads_]
-        blended = np.tensordot(list(self.blend_.values()), probabilities, 1)
-        return self.target_type_.invert_activation(torch.from_numpy(blended)).numpy()
+        outputs = [head.predict_proba(clips) for head in self.heads_]
+        return _blend_outputs(outputs, self.blend_, self.target_type_)
 
     def _state(self) -> State:
         state = {"shares": np.array(list(self.blend_.values()))}
@@ -117,8 +141,9 @@ class AutoHead(Head):
         self.blend_ = dict(zip(map(get_head_name, self.heads_), weights, strict=True))
 
 
-def _fit_blend_weights(probabilities: list[np.ndarray], targets: Targets) -> list[float]:
-    """Regress the targets on the members' probabilities, with weights ≥ 0 that sum to 1."""
+def _fit_blend(logits: dict[str, np.ndarray], targets: Targets) -> dict[str, float]:
+    """Regress the targets on the members' outputs. Return the weights > 0, which sum to 1."""
+    probabilities = map(targets.type.activate, logits.values())
     sqrt_weights = np.sqrt(targets.compute_clip_weights("balanced"))[:, None]
     scales = sqrt_weights / targets.type.measure_scale(targets.matrix)[1]
     errors = [((member - targets.matrix) * scales).ravel() for member in probabilities]
@@ -126,7 +151,16 @@ def _fit_blend_weights(probabilities: list[np.ndarray], targets: Targets) -> lis
     system = np.vstack([np.ones(len(errors)), np.stack(errors, 1)])
     weights = nnls(system, np.eye(1, len(system))[0], maxiter=1000)[0]
     weights[weights < min(MIN_BLEND_WEIGHT * weights.sum(), weights.max())] = 0
-    return (weights / weights.sum()).tolist()
+    shares = (weights / weights.sum()).tolist()
+    return {name: share for name, share in zip(logits, shares, strict=True) if share}
+
+
+def _blend_outputs(
+    outputs: list[np.ndarray], blend: dict[str, float], target_type: TargetType
+) -> np.ndarray:
+    """Return the logits of the weighted mean of the members' probabilities or values."""
+    blended = np.tensordot(list(blend.values()), outputs, 1)
+    return target_type.invert_activation(torch.from_numpy(blended)).numpy()
 
 
 class _BlendModule(nn.Module):

@@ -79,7 +79,6 @@ class ActionVladHead(TrainedHead):
 
     @torch.no_grad()
     def _initialize_from_data(self, network: SequenceClassifier, descriptors: Tensor) -> None:
-        super()._initialize_from_data(network, descriptors)
         points = F.normalize(network.embedding(descriptors[:, None])[..., 0])
         points = points.repeat(-(-self.clusters // len(points)), 1)
         # Duplicate centers are harmless. With several threads, the summation order would vary.

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from sklearn.utils.validation import check_is_fitted
 
-from vidrift.cache import as_sequences
+from vidrift.cache import Sequences, as_sequences
 from vidrift.errors import VidriftError, check_number
 from vidrift.heads.constraints import BOOLEAN, Constraints, Integer, Real
 from vidrift.heads.ridge import RidgeHead
@@ -20,6 +20,7 @@ from vidrift.heads.summary import Readout, SummaryHead
 from vidrift.model_selection.folds import Split
 from vidrift.model_selection.target_types import CLASSES, LABEL_SETS
 from vidrift.model_selection.targets import FoldResult, Targets, encode_targets
+from vidrift.nn.batching import summarize
 from vidrift.nn.reservoir import ACTIVATIONS, Reservoir
 from vidrift.nn.summaries import ReservoirSummary, mean_over_cells
 
@@ -136,8 +137,15 @@ class EsnSoftmaxHead(EsnHead, SoftmaxSolver):
     }
     target_types = (CLASSES, LABEL_SETS)
 
+    def cross_validate(
+        self, clips: Sequences, targets: Targets, splits: Sequence[Split]
+    ) -> Iterator[FoldResult]:
+        self.check_settings()
+        summaries = summarize(self.make_summary(clips.step_shape), clips, self.device)
+        return self.cross_validate_summaries(summaries, targets, splits)
+
     def cross_validate_summaries(
-        self, summaries: np.ndarray, blocks: list[int], targets: Targets, splits: Sequence[Split]
+        self, summaries: np.ndarray, targets: Targets, splits: Sequence[Split]
     ) -> Iterator[FoldResult]:
         for batch in batched(splits, max(MAX_LOGIT_COUNT // targets.matrix.size, 1)):
             results = zip(batch, *self.fit_splits(summaries, targets, batch), strict=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -12,11 +12,11 @@ from sklearn.base import clone
 from vidrift.cache import Sequences
 from vidrift.hardware import map_folds
 from vidrift.heads.constraints import Constraints, Integer
-from vidrift.heads.ridge import RidgeHead
+from vidrift.heads.ridge import RidgeFold, RidgeHead, SummaryReader, sample_selection_rows
 from vidrift.heads.storage import State, select_tensors
-from vidrift.heads.summary import Readout
+from vidrift.heads.summary import Readout, split_into_chunks
 from vidrift.model_selection.folds import Split, sample_by_group
-from vidrift.model_selection.targets import FoldResult, Targets
+from vidrift.model_selection.targets import Targets
 from vidrift.nn.batching import iter_inference_batches, summarize
 from vidrift.nn.motion import (
     DIRECTION_COUNT,
@@ -28,8 +28,8 @@ from vidrift.nn.motion import (
 from vidrift.nn.padding import resolve_lengths
 from vidrift.nn.pca import fit_principal_subspace
 
-CHUNK_CLIPS = 4096
-MAX_CONCURRENT_CLIPS = 5000  # above this, folds run one at a time, to bound the memory
+# Larger statistics are recomputed for each split, and the splits run one at a time.
+MAX_STORED_VALUES = 2**26
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -37,103 +37,106 @@ class MotionHead(RidgeHead):
     """Each block's weight in the blend is fitted to its scores on held-out groups.
 
     Directions of change are projected to `width` principal axes, and compared with those of at
-    most `landmarks` training clips.
+    most `landmarks` training clips. `landmarks=0` omits that block.
     """
 
     width: int = 384
     landmarks: int = 1000
 
-    constraints: ClassVar[Constraints] = {"width": Integer(1, 8192), "landmarks": Integer(1, 10**4)}
+    constraints: ClassVar[Constraints] = {"width": Integer(1, 8192), "landmarks": Integer(0, 10**4)}
 
     def make_summary(self, step_shape: tuple[int, ...]) -> ChangeStatistics:
         """Return the part of the summary that does not depend on the training clips."""
         return ChangeStatistics(step_shape[0])
 
-    def cross_validate(
+    def fit_folds(
         self, clips: Sequences, targets: Targets, splits: Sequence[Split]
-    ) -> Iterator[FoldResult]:
+    ) -> Iterator[RidgeFold]:
         self.check_settings()
-        statistics = self._compute_statistics(clips)
+        read_statistics, is_stored = self._make_statistics_reader(clips)
 
-        def evaluate_split(split: Split) -> FoldResult:
-            (train, test), head = split, clone(self)
-            head._fit_statistics(clips[train], targets.take(train), statistics, train)
-            subspace: Any = head.summary_.subspace
-            chunks = np.array_split(test, len(test) // CHUNK_CLIPS + 1)
-            summaries = (
-                np.hstack([statistics[rows], summarize(subspace, clips[rows], self.device)])
-                for rows in chunks
+        def fit_fold(split: Split) -> RidgeFold:
+            train, test = split
+            head = clone(self)
+            head._fit_clips(
+                clips[train], targets.take(train), lambda rows: read_statistics(train[rows])
             )
-            return FoldResult(np.vstack(list(map(head.readout_, summaries))))
+            logits = []
+            for rows in split_into_chunks(test):
+                summaries = read_statistics(rows)
+                if isinstance(head.summary_, MotionSummary):
+                    similarities = summarize(head.summary_.subspace, clips[rows], self.device)
+                    summaries = np.hstack([summaries, similarities])
+                logits.append(head.readout_(summaries))
+            return RidgeFold(head.validation_logits_, np.vstack(logits))
 
-        is_small = len(clips) <= MAX_CONCURRENT_CLIPS
-        return (map_folds if is_small else map)(evaluate_split, splits)
+        return map_folds(fit_fold, splits) if is_stored else map(fit_fold, splits)
 
     def _fit(self, clips: Sequences, targets: Targets) -> None:
-        self._fit_statistics(clips, targets, self._compute_statistics(clips), np.arange(len(clips)))
+        self._fit_clips(clips, targets, self._make_statistics_reader(clips)[0])
 
-    def _compute_statistics(self, clips: Sequences) -> np.ndarray:
-        """A large set's statistics are held as float16, like the features that they come from."""
-        summary = self.make_summary(clips.step_shape)
-        if len(clips) <= CHUNK_CLIPS:
-            return summarize(summary, clips, self.device)
-        statistics = np.empty((len(clips), sum(summary.blocks)), np.float16)
-        for start in range(0, len(clips), CHUNK_CLIPS):
-            rows = slice(start, start + CHUNK_CLIPS)
-            statistics[rows] = summarize(summary, clips[rows], self.device)
-        return statistics
+    def _make_statistics_reader(self, clips: Sequences) -> tuple[SummaryReader, bool]:
+        """Return the reader, and whether it holds the statistics of all clips in memory."""
+        statistics = self.make_summary(clips.step_shape)
+        if len(clips) * sum(statistics.blocks) <= MAX_STORED_VALUES:
+            return summarize(statistics, clips, self.device).__getitem__, True
+        return lambda rows: summarize(statistics, clips[rows], self.device), False
 
-    def _fit_statistics(
-        self, clips: Sequences, targets: Targets, statistics: np.ndarray, rows: np.ndarray
+    def _fit_clips(
+        self, clips: Sequences, targets: Targets, read_statistics: SummaryReader
     ) -> None:
-        """Fit to `clips`, whose statistics are `statistics[rows]`."""
-        subspace, similarities = self._fit_subspace(clips, targets.groups)
-        self.summary_ = MotionSummary(subspace)
-        parts = np.split(statistics, np.cumsum(self.summary_.blocks)[:-2], axis=1)
-        columns: Any = [*((part, rows) for part in parts), (similarities, np.arange(len(rows)))]
-        self._fit_summaries(columns, targets)
+        """Select each block's penalty and weight on a sample, then fit those with a weight."""
+        sample = sample_selection_rows(targets.groups, self.seed)
+        sample_targets = targets.take(sample)
+        self.summary_ = self.make_summary(clips.step_shape)
+        boundaries = np.cumsum(self.summary_.blocks)[:-1]
+        parts = np.split(read_statistics(sample), boundaries, axis=1)
+        if self.landmarks:
+            subspace, read_similarities = self._fit_subspace(clips, targets.groups)
+            parts.append(read_similarities(sample))
+        fits = [self._fit_sample(part, [part.shape[1]], sample_targets) for part in parts]
+        weights = sample_targets.compute_clip_weights(self.class_weight)
+        prior = weights @ sample_targets.matrix / len(weights)
+        scores = np.stack([fit.held_out_scores - prior for fit in fits])
+        self.blend_ = _fit_block_weights(scores, sample_targets.matrix - prior, weights)
+        has_subspace = bool(self.landmarks and self.blend_[-1])
+        if has_subspace:
+            self.summary_ = MotionSummary(subspace)
+
+        blocks = self.summary_.blocks
+        used = np.flatnonzero(self.blend_).tolist()
+        equations = {index: self._make_equations(targets, blocks[index]) for index in used}
+        for rows in split_into_chunks(np.arange(len(clips))):
+            parts = np.split(read_statistics(rows), boundaries, axis=1)
+            if has_subspace:
+                parts.append(read_similarities(rows))
+            for index in used:
+                equations[index].add_rows(parts[index])
+        weight = [np.zeros((len(prior), size)) for size in blocks]
+        bias = prior.astype(float)
+        for index in used:
+            block = self._solve_equations(
+                equations.pop(index), [blocks[index]], fits[index].penalty
+            )
+            weight[index] = self.blend_[index] * block.weight
+            bias += self.blend_[index] * (block.bias - prior)
+        held_out_scores = prior + np.tensordot(self.blend_, scores, 1)
+        regression = Readout(np.hstack(weight), bias)
+        self.readout_ = self._calibrate_readout(regression, held_out_scores, sample_targets)
 
     def _restore(self, state: State) -> None:
-        self.summary_ = MotionSummary(ChangeSubspace(**select_tensors(state, "summary.subspace.")))
+        self.summary_ = self.make_summary(self.step_shape_)
+        if tensors := select_tensors(state, "summary.subspace."):
+            self.summary_ = MotionSummary(ChangeSubspace(**tensors))
         self.readout_ = Readout(state["weight"], state["bias"])
-
-    def _fit_regression(
-        self, summaries: Any, blocks: list[int], targets: Targets, sample: np.ndarray
-    ) -> tuple[Readout, np.ndarray]:
-        """`summaries` has an array and its row indices for each block, to copy one at a time."""
-        sampled = targets.take(sample)
-        selections = [
-            self._fit_sample(_gather_rows(part, rows[sample]), [part.shape[1]], sampled)
-            for part, rows in summaries
-        ]
-        weights = sampled.compute_clip_weights(self.class_weight)
-        prior, sqrt_weights = weights @ sampled.matrix / len(weights), np.sqrt(weights)[:, None]
-        scores = np.stack([fit.held_out_scores - prior for fit, _ in selections])
-        design = (scores * sqrt_weights).reshape(len(blocks), -1).T
-        y = ((sampled.matrix - prior) * sqrt_weights).ravel()
-        # A block that is no better than the class prior would only add noise.
-        design[:, np.square(design - y[:, None]).sum(0) >= y @ y] = 0
-        blend = nnls(design, y, maxiter=1000)[0]
-        self.blend_ = blend if blend.any() else np.full(len(blend), 1 / len(blend))
-        weight, bias = [np.zeros((len(prior), size)) for size in blocks], prior.astype(float)
-        for index in np.flatnonzero(self.blend_):
-            readout = self._solve_weights(
-                _gather_rows(*summaries[index]),
-                [blocks[index]],
-                targets,
-                selections[index],
-                can_overwrite=True,
-            )
-            weight[index] = self.blend_[index] * readout.weight
-            bias += self.blend_[index] * (readout.bias - prior)
-        return Readout(np.hstack(weight), bias), prior + np.tensordot(self.blend_, scores, 1)
 
     @torch.no_grad()
     def _fit_subspace(
         self, clips: Sequences, groups: np.ndarray
-    ) -> tuple[ChangeSubspace, np.ndarray]:
-        """Return the subspace summary that is fitted to `clips`, and its values for them."""
-        landmarks = clips[sample_by_group(groups, self.landmarks, self.seed)]
+    ) -> tuple[ChangeSubspace, SummaryReader]:
+        """Return the subspace summary that is fitted to `clips`, and a reader of its values."""
+        landmark_rows = sample_by_group(groups, self.landmarks, self.seed)
+        landmarks = clips[landmark_rows]
         directions = torch.empty(len(landmarks), DIRECTION_COUNT, clips.step_shape[0])
         for rows, (steps, lengths) in iter_inference_batches(landmarks):
             directions[rows] = compute_directions(
@@ -141,14 +144,21 @@ class MotionHead(RidgeHead):
             )
         projection = fit_principal_subspace(directions.flatten(0, 1), self.width, self.seed)
         subspace, values = ChangeSubspace.from_directions(directions, projection)
-        if len(landmarks) == len(clips):
-            return subspace, values.numpy()
-        return subspace, summarize(subspace, clips, self.device)
+
+        def read_similarities(rows: np.ndarray) -> np.ndarray:
+            if np.array_equal(rows, landmark_rows):
+                return values.numpy()
+            return summarize(subspace, clips[rows], self.device)
+
+        return subspace, read_similarities
 
 
-def _gather_rows(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Return `values[rows]` as float32, without an intermediate copy of that size."""
-    gathered = np.empty((len(rows), values.shape[1]), np.float32)
-    for start in range(0, len(rows), CHUNK_CLIPS):
-        gathered[start : start + CHUNK_CLIPS] = values[rows[start : start + CHUNK_CLIPS]]
-    return gathered
+def _fit_block_weights(scores: np.ndarray, y_true: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Regress centered targets on (blocks, clips, classes) scores, with coefficients ≥ 0."""
+    sqrt_weights = np.sqrt(weights)[:, None]
+    design = (scores * sqrt_weights).reshape(len(scores), -1).T
+    y = (y_true * sqrt_weights).ravel()
+    # A block that is no better than the class prior would only add noise.
+    design[:, np.square(design - y[:, None]).sum(0) >= y @ y] = 0
+    blend = nnls(design, y, maxiter=1000)[0]
+    return blend if blend.any() else np.full(len(blend), 1 / len(blend))

@@ -1,27 +1,41 @@
 """Heads with a ridge readout, whose penalty and calibration are fitted on the training clips."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from vidrift.cache import Sequences
 from vidrift.hardware import get_threadpool_controller, map_folds
 from vidrift.heads.constraints import BOOLEAN, Constraints, Real
 from vidrift.heads.solvers.ridge import (
     KernelFit,
+    NormalEquations,
     compute_block_grams,
     fit_kernel_ridge,
-    solve_normal_equations,
 )
-from vidrift.heads.summary import Readout, SummaryHead
+from vidrift.heads.summary import Readout, SummaryHead, split_into_chunks
 from vidrift.model_selection.folds import Split, sample_by_group
 from vidrift.model_selection.targets import FoldResult, Targets
+from vidrift.nn.batching import summarize
 
 PENALTIES = np.logspace(-3, 3, 13)  # relative to the total variance
 MAX_SELECTION_CLIPS = 1000  # the best penalty hardly depends on the clip count, so a sample is used
 
-PenaltySelection = tuple[KernelFit, np.ndarray]  # the best fit; the factor on each block's Gram
+SummaryReader = Callable[[np.ndarray], np.ndarray]  # clip indices -> (clips, features)
+
+
+class RidgeFold(NamedTuple):
+    validation_logits: (
+        np.ndarray
+    )  # held out by group, for `sample_selection_rows` of the training set
+    test_logits: np.ndarray
+
+
+def sample_selection_rows(groups: np.ndarray, seed: int) -> np.ndarray:
+    """Return the indices of the clips on which penalties and blends are selected."""
+    return sample_by_group(groups, MAX_SELECTION_CLIPS, seed)
 
 
 def _set_single_blas_thread() -> Any:
@@ -52,47 +66,82 @@ class RidgeHead(SummaryHead):
 
     constraints: ClassVar[Constraints] = {"alpha": Real(1e-9, also=(None,)), "scale": BOOLEAN}
 
-    def cross_validate_summaries(
-        self, summaries: np.ndarray, blocks: list[int], targets: Targets, splits: Sequence[Split]
+    def cross_validate(
+        self, clips: Sequences, targets: Targets, splits: Sequence[Split]
     ) -> Iterator[FoldResult]:
+        return (FoldResult(fold.test_logits) for fold in self.fit_folds(clips, targets, splits))
+
+    def fit_folds(
+        self, clips: Sequences, targets: Targets, splits: Sequence[Split]
+    ) -> Iterator[RidgeFold]:
+        """Like `cross_validate`, with each split's logits for its own training clips as well."""
+        self.check_settings()
+        summary = self.make_summary(clips.step_shape)
+        summaries = summarize(summary, clips, self.device)
+        return self.fit_summary_folds(summaries, summary.blocks, targets, splits)
+
+    def fit_summary_folds(
+        self, summaries: np.ndarray, blocks: list[int], targets: Targets, splits: Sequence[Split]
+    ) -> Iterator[RidgeFold]:
+        """Like `fit_folds`, for precomputed summaries. Small splits share one Gram matrix."""
         max_train_count = max(len(train) for train, _ in splits)
         if max_train_count > MAX_SELECTION_CLIPS or len(summaries) > 3 * MAX_SELECTION_CLIPS:
-            return super().cross_validate_summaries(summaries, blocks, targets, splits)
+            return (self._fit_large_fold(summaries, blocks, targets, split) for split in splits)
         grams = compute_block_grams(summaries, blocks)
 
-        def evaluate_split(split: Split) -> FoldResult:
-            columns, train_targets = grams.take(split[0], axis=2), targets.take(split[0])
-            fit, factors = self._select_penalty(columns.take(split[0], axis=1), train_targets)
+        def fit_fold(split: Split) -> RidgeFold:
+            train, test = split
+            columns = grams.take(train, axis=2)
+            train_targets = targets.take(train)
+            fit, factors = self._select_penalty(columns.take(train, axis=1), train_targets)
             slope, offset = self._fit_calibration(fit.held_out_scores, train_targets)
-            scores = np.einsum("b,bnc->nc", factors, columns.take(split[1], axis=1) @ fit.dual)
-            return FoldResult(slope * (scores + fit.bias) + offset)
+            scores = np.einsum("b,bnc->nc", factors, columns.take(test, axis=1) @ fit.dual)
+            test_logits = slope * (scores + fit.bias) + offset
+            return RidgeFold(slope * fit.held_out_scores + offset, test_logits)
 
         with _set_single_blas_thread():
-            return iter(list(map_folds(evaluate_split, splits)))
+            return iter(list(map_folds(fit_fold, splits)))
+
+    def _fit_large_fold(
+        self, summaries: np.ndarray, blocks: list[int], targets: Targets, split: Split
+    ) -> RidgeFold:
+        train, test = split
+        readout = self._fit_ridge(lambda rows: summaries[train[rows]], blocks, targets.take(train))
+        logits = [readout(summaries[rows]) for rows in split_into_chunks(test)]
+        return RidgeFold(self.validation_logits_, np.vstack(logits))
 
     def _fit_readout(self, summaries: np.ndarray, blocks: list[int], targets: Targets) -> Readout:
-        sample = sample_by_group(targets.groups, MAX_SELECTION_CLIPS, self.seed)
-        (weight, bias), held_out_scores = self._fit_regression(summaries, blocks, targets, sample)
-        slope, offset = self._fit_calibration(held_out_scores, targets.take(sample))
-        self.validation_logits_ = slope * held_out_scores + offset  # of the clips in `sample`
-        return Readout((weight.T * slope).T.astype("f"), (bias * slope + offset).astype("f"))
+        return self._fit_ridge(summaries.__getitem__, blocks, targets)
 
-    def _fit_regression(
-        self, summaries: np.ndarray, blocks: list[int], targets: Targets, sample: np.ndarray
-    ) -> tuple[Readout, np.ndarray]:
-        """Return the regression on all clips, and the held-out scores of the clips in `sample`."""
-        fit, _ = selection = self._fit_sample(summaries[sample], blocks, targets.take(sample))
+    def _fit_ridge(
+        self, read_summaries: SummaryReader, blocks: list[int], targets: Targets
+    ) -> Readout:
+        """Select the penalty on a sample, then fit to all clips, one chunk at a time."""
+        sample = sample_selection_rows(targets.groups, self.seed)
+        fit = self._fit_sample(read_summaries(sample), blocks, targets.take(sample))
         self.alpha_ = fit.penalty
-        return self._solve_weights(summaries, blocks, targets, selection), fit.held_out_scores
+        equations = self._make_equations(targets, sum(blocks))
+        for rows in split_into_chunks(np.arange(len(targets.matrix))):
+            equations.add_rows(read_summaries(rows))
+        regression = self._solve_equations(equations, blocks, fit.penalty)
+        return self._calibrate_readout(regression, fit.held_out_scores, targets.take(sample))
 
-    def _fit_sample(
-        self, summaries: np.ndarray, blocks: list[int], targets: Targets
-    ) -> PenaltySelection:
+    def _calibrate_readout(
+        self, regression: Readout, held_out_scores: np.ndarray, sample_targets: Targets
+    ) -> Readout:
+        """Return `regression` rescaled to give logits, and set `validation_logits_`."""
+        slope, offset = self._fit_calibration(held_out_scores, sample_targets)
+        self.validation_logits_ = slope * held_out_scores + offset
+        weight = (regression.weight.T * slope).T
+        return Readout(weight.astype("f"), (regression.bias * slope + offset).astype("f"))
+
+    def _fit_sample(self, summaries: np.ndarray, blocks: list[int], targets: Targets) -> KernelFit:
         grams = compute_block_grams(summaries, blocks)
         with _set_single_blas_thread():
-            return self._select_penalty(grams, targets)
+            return self._select_penalty(grams, targets)[0]
 
-    def _select_penalty(self, grams: np.ndarray, targets: Targets) -> PenaltySelection:
+    def _select_penalty(self, grams: np.ndarray, targets: Targets) -> tuple[KernelFit, np.ndarray]:
+        """Return the best fit, and the factor on each block's Gram matrix."""
         weights = targets.compute_clip_weights(self.class_weight).astype(float)
         fractions = weights / weights.sum()
         variances = np.einsum("bii->bi", grams) @ fractions - grams @ fractions @ fractions
@@ -117,27 +166,13 @@ class RidgeHead(SummaryHead):
         weights = targets.compute_clip_weights(self.class_weight)
         return targets.type.fit_logit_scale(scores, targets.matrix, weights)
 
-    def _solve_weights(
-        self,
-        rows: np.ndarray,
-        blocks: list[int],
-        targets: Targets,
-        selection: PenaltySelection,
-        can_overwrite: bool = False,
+    def _make_equations(self, targets: Targets, feature_count: int) -> NormalEquations:
+        weights = targets.compute_clip_weights(self.class_weight)
+        return NormalEquations(targets.matrix, weights, feature_count)
+
+    def _solve_equations(
+        self, equations: NormalEquations, blocks: list[int], penalty: float
     ) -> Readout:
-        """Return the regression on all the summaries in `rows`, with the selected penalty."""
-        (fit, factors), weights = selection, targets.compute_clip_weights(self.class_weight)
-        fractions, sqrt_weights = weights / np.float32(len(rows)), np.sqrt(weights)[:, None]
-        mean, mean_target = fractions @ rows, fractions @ targets.matrix
-        rows = np.subtract(rows, mean, out=rows if can_overwrite else None)
-        if len(fit.dual) == len(rows):  # the sample was all clips
-            weight = fit.dual.T @ rows * np.repeat(factors, blocks)
-        else:
-            rows *= sqrt_weights
-            feature_variances = np.einsum("nd,nd->d", rows, rows).astype(float) / len(rows)
-            variances = np.add.reduceat(feature_variances, np.cumsum([0, *blocks[:-1]]))
-            scales = np.repeat(np.sqrt(self._compute_block_factors(variances)), blocks).astype("f")
-            rows *= scales
-            y = sqrt_weights * (targets.matrix - mean_target)
-            weight = solve_normal_equations(rows, y, fit.penalty) * scales
-        return Readout(weight, mean_target - weight @ mean)
+        variances = np.add.reduceat(equations.compute_variances(), np.cumsum([0, *blocks[:-1]]))
+        scales = np.repeat(np.sqrt(self._compute_block_factors(variances)), blocks)
+        return Readout(*equations.solve(scales, penalty))

@@ -1,6 +1,5 @@
 """Heads that consist of a fixed summary of each clip and a linear readout."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -12,10 +11,16 @@ from vidrift.cache import Sequences
 from vidrift.heads.base import Head
 from vidrift.heads.constraints import CLASS_WEIGHTS, Constraints
 from vidrift.heads.storage import State, select_tensors, serialize_module
-from vidrift.model_selection.folds import Split
-from vidrift.model_selection.targets import FoldResult, Targets
+from vidrift.model_selection.targets import Targets
 from vidrift.nn.batching import summarize
 from vidrift.nn.summaries import Summary, SummaryClassifier
+
+CHUNK_CLIPS = 4096  # whose summaries are copied at a time
+
+
+def split_into_chunks(rows: np.ndarray) -> list[np.ndarray]:
+    """Return consecutive parts of at most CHUNK_CLIPS indices, or one empty part for none."""
+    return np.split(rows, range(CHUNK_CLIPS, len(rows), CHUNK_CLIPS))
 
 
 class Readout(NamedTuple):
@@ -45,22 +50,6 @@ class SummaryHead(Head):
         """Return the (clips, features) inputs of the readout."""
         return summarize(self.summary_, self._validate_clips(X), self.device)
 
-    def cross_validate(
-        self, clips: Sequences, targets: Targets, splits: Sequence[Split]
-    ) -> Iterator[FoldResult]:
-        self.check_settings()
-        summary = self.make_summary(clips.step_shape)
-        summaries = summarize(summary, clips, self.device)
-        return self.cross_validate_summaries(summaries, summary.blocks, targets, splits)
-
-    def cross_validate_summaries(
-        self, summaries: np.ndarray, blocks: list[int], targets: Targets, splits: Sequence[Split]
-    ) -> Iterator[FoldResult]:
-        """Like `cross_validate`, for precomputed summaries."""
-        for train, test in splits:
-            readout = self._fit_readout(summaries[train], blocks, targets.take(train))
-            yield FoldResult(readout(summaries[test]))
-
     def module(self) -> torch.nn.Module:
         check_is_fitted(self)
         return SummaryClassifier(self.summary_, *map(torch.tensor, self.readout_)).eval()
@@ -76,7 +65,8 @@ class SummaryHead(Head):
         raise NotImplementedError
 
     def _logits(self, clips: Sequences) -> np.ndarray:
-        return self.readout_(self.compute_summaries(clips))
+        chunks = split_into_chunks(np.arange(len(clips)))
+        return np.vstack([self.readout_(self.compute_summaries(clips[rows])) for rows in chunks])
 
     def _state(self) -> State:
         # Random weights are stored too: another torch version may draw others from the same seed.

@@ -17,11 +17,12 @@ from vidrift.files import PathLike
 from vidrift.hardware import get_training_dtype, select_device
 from vidrift.heads.base import NetworkHead
 from vidrift.heads.constraints import CLASS_WEIGHTS, Constraints, Integer, Real
+from vidrift.heads.reduction import ReducedEmbedding, fit_ridge_directions
 from vidrift.heads.storage import State, select_tensors
 from vidrift.model_selection.targets import Targets
 from vidrift.nn.batching import ClipBatches, choose_steps, iter_inference_batches
 from vidrift.nn.classifier import Embedding, SequenceClassifier
-from vidrift.nn.seeding import global_generator_lock, set_temporary_seed, set_thread_generator
+from vidrift.nn.seeding import lock_global_generator
 from vidrift.nn.training import TrainingConfig, make_batch_loss, train_network
 from vidrift.recipe import DEFAULT_SEGMENT_LENGTH, Sampling
 
@@ -49,7 +50,13 @@ OPTIMIZERS = {
     "sgd": {"learning_rate": 0.1, "weight_decay": 1e-5},
     "adam": {"learning_rate": 0.01, "weight_decay": 0.0},
 }
-MIN_EPOCHS, MIN_UPDATES = 30, 200  # epochs="auto" reaches both
+DEFAULT_EPOCHS = 30
+MIN_UPDATES = 200
+# A projection that starts from a ridge regression needs fewer epochs on a small set.
+WARM_START_CLIPS_PER_EPOCH = 20
+WARM_START_MIN_UPDATES = 70
+TRAINING_LENGTH_QUANTILE = 0.75  # longer clips would pad every batch to their length
+MIN_TRAINING_STEPS = 32
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 MIN_MIXED_PRECISION_VALUES = 2**20  # in a smaller batch, the casts cost more than they save
 MAX_SAMPLE_CLIPS, MAX_SAMPLE_VALUES = 256, 2**23  # for standardization and clustering
@@ -68,13 +75,14 @@ class TrainedHead(NetworkHead):
 
     Args:
         preset: The PIC paper's recipe for "breakfast", "charades" or "multithumos".
-        epochs: By default 30, or as many as give 200 updates.
+        epochs: By default 30, or as many as give 200 updates. With a `width` projection, one for
+            every 20 clips up to 30, or as many as give 70 updates.
         batch_size: The maximum number of clips per batch.
         optimizer: "adamw", "sgd" or "adam".
         learning_rate: By default, it depends on the optimizer.
         weight_decay: By default, it depends on the optimizer.
         dropout: The dropout rate in the readout.
-        input_dropout: The channel dropout rate before the `width` projection.
+        input_dropout: The noise before the `width` projection, as a channel dropout rate.
         mixup: The mixup strength, from 0 to 1.
         class_weight: "balanced" samples every class equally often; None, every clip.
         width: The channel count after a learned projection. None disables it.
@@ -173,15 +181,21 @@ class TrainedHead(NetworkHead):
             >>> network = vidrift.make_head("pic").build_network((1024, 7, 7), classes=10)
         """
         self.check_settings()
-        with global_generator_lock, set_thread_generator(None), set_temporary_seed(self.seed):
+        with lock_global_generator(self.seed):
             network = self._make_network(step_shape, classes)
-            if clips is not None:
-                self._initialize_from_data(network, _sample_descriptors(clips, self.seed))
+        if clips is not None:
+            network.embedding.fit_standardization(_sample_descriptors(clips, self.seed))
         return network
 
-    def make_training_config(self, batches_per_epoch: int) -> TrainingConfig:
-        if (epochs := self.setting("epochs")) == AUTO:
-            epochs = max(MIN_EPOCHS, math.ceil(MIN_UPDATES / batches_per_epoch))
+    def make_training_config(
+        self,
+        batches_per_epoch: int,
+        default_epochs: int = DEFAULT_EPOCHS,
+        min_updates: int = MIN_UPDATES,
+    ) -> TrainingConfig:
+        epochs = self.setting("epochs")
+        if epochs == AUTO:
+            epochs = max(default_epochs, math.ceil(min_updates / batches_per_epoch))
         return TrainingConfig(
             epochs,
             self.setting("optimizer"),
@@ -202,7 +216,7 @@ class TrainedHead(NetworkHead):
         return get_training_dtype(device) if size >= MIN_MIXED_PRECISION_VALUES else torch.float32
 
     def _make_network(self, step_shape: tuple[int, ...], class_count: int) -> SequenceClassifier:
-        embedding = Embedding(step_shape[0], self.setting("width"), self.input_dropout)
+        embedding = Embedding(step_shape[0], self.setting("width"))
         temporal, readout = self._layers(embedding.width, class_count)
         max_steps, mixup = self.setting("steps"), self.setting("mixup")
         return SequenceClassifier(embedding, temporal, readout, max_steps, mixup)
@@ -212,22 +226,57 @@ class TrainedHead(NetworkHead):
         raise NotImplementedError
 
     def _initialize_from_data(self, network: SequenceClassifier, descriptors: Tensor) -> None:
-        """Fit the data-dependent initial values to a (descriptors, channels) training sample."""
-        variance, mean = _compute_moments(descriptors)
-        # Shrinking towards the mean variance bounds the gain of a nearly constant channel.
-        scale = ((variance + variance.mean()) / 2).sqrt()
-        network.embedding.mean.copy_(mean)
-        network.embedding.scale.copy_(torch.where(scale > 0, scale, 1))
+        """Fit the layers' initial values, if any depend on a (descriptors, channels) sample."""
 
     def _fit(self, clips: Sequences, targets: Targets) -> None:
-        device, max_steps = select_device(self.device), self.setting("steps")
+        mean, std = targets.type.measure_scale(targets.matrix)
+        y_true = (targets.matrix - mean) / std
+        network = self.build_network(clips.step_shape, y_true.shape[1])
+        descriptors = _sample_descriptors(clips, self.seed)
+        embedding = network.embedding
+        embedding.fit_standardization(descriptors)
+        if embedding.width == clips.step_shape[0]:
+            self._initialize_from_data(network, descriptors)
+            self._train_network(network, clips, clips, targets, y_true)
+        else:
+            device = select_device(self.device)
+            directions = fit_ridge_directions(embedding, clips, y_true, self.seed)
+            reduced = ReducedEmbedding(
+                embedding, descriptors, directions, self.input_dropout, self.seed
+            )
+            reduced.copy_weights_to(embedding)
+            self._initialize_from_data(network, descriptors)
+            inputs = reduced.reduce_clips(clips, embedding, device)
+            network.add_module("embedding", reduced)
+            self._train_network(network, inputs, clips, targets, y_true)
+            reduced.copy_weights_to(embedding)
+            network.embedding = embedding.to(device).eval()
+        network.output_scale = (mean, std)
+        self.network_ = network
+
+    def _train_network(
+        self,
+        network: nn.Module,
+        inputs: Sequences,
+        clips: Sequences,
+        targets: Targets,
+        y_true: np.ndarray,
+    ) -> None:
+        """Train on `inputs`, which are `clips` or their reduction."""
+        device = select_device(self.device)
+        is_reduced = inputs is not clips
+        max_steps = self.setting("steps")
+        if is_reduced and self.steps == AUTO and self.preset is None:
+            quantile = np.quantile(clips.lengths, TRAINING_LENGTH_QUANTILE)
+            max_steps = min(max_steps, max(math.ceil(quantile), MIN_TRAINING_STEPS))
         weights = targets.compute_clip_weights(self.setting("class_weight"))
         is_cuda = device.type == "cuda"
-        mean, std = targets.type.measure_scale(targets.matrix)
-        matrix = (targets.matrix - mean) / std
-        batches = ClipBatches(clips, matrix, weights, self.batch_size, max_steps, is_cuda)
-        network = self.build_network(clips.step_shape, targets.matrix.shape[1], batches.clips)
-        config = self.make_training_config(len(batches))
+        batches = ClipBatches(inputs, y_true, weights, self.batch_size, max_steps, is_cuda)
+        if is_reduced:
+            epochs = min(math.ceil(len(clips) / WARM_START_CLIPS_PER_EPOCH), DEFAULT_EPOCHS)
+            config = self.make_training_config(len(batches), epochs, WARM_START_MIN_UPDATES)
+        else:
+            config = self.make_training_config(len(batches))
         self.loss_curve_ = train_network(
             network,
             batches,
@@ -235,20 +284,20 @@ class TrainedHead(NetworkHead):
             compute_loss=make_batch_loss(targets.type.compute_losses, config.label_smoothing),
             device=device,
             seed=self.seed,
-            precision=self.get_training_dtype(clips, device),
-            checkpoint=self._get_checkpoint_path(batches.clips, targets),
+            precision=self.get_training_dtype(inputs, device),
+            checkpoint=self._get_checkpoint_path(clips, inputs.step_shape, targets),
             title="Training" if batches.is_streamed else None,
         )
-        network.output_scale = (mean, std)
-        self.network_ = network
 
-    def _get_checkpoint_path(self, clips: Sequences, targets: Targets) -> Path | None:
+    def _get_checkpoint_path(
+        self, clips: Sequences, input_shape: tuple[int, ...], targets: Targets
+    ) -> Path | None:
         """Return a path that is unique to this class, its settings, the labels and the features."""
         if self.checkpoint is None:
             return None
         names = sorted(self.get_params(deep=False).keys() - {"checkpoint", "device"})
         settings = [(name, self.setting(name)) for name in names]
-        shapes = [clips.step_shape, clips.lengths.tolist(), targets.type.name]
+        shapes = [input_shape, clips.lengths.tolist(), targets.type.name]
         hasher = xxhash.xxh3_128(json.dumps([settings, shapes], default=str).encode())
         hasher.update(targets.matrix.tobytes())
         for index in range(len(clips)):
@@ -273,12 +322,6 @@ class TrainedHead(NetworkHead):
         network.output_scale = tuple(state.pop("output_scale", np.array([0.0, 1.0])).tolist())
         network.load_state_dict(select_tensors(state))
         self.network_ = network.to(select_device(self.device)).eval()
-
-
-def _compute_moments(rows: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the columns' variances and means. torch.var_mean is ten times slower on this axis."""
-    mean = rows.mean(0)
-    return (rows - mean).square_().mean(0), mean
 
 
 def _sample_descriptors(clips: Sequences, seed: int) -> Tensor:

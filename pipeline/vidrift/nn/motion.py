@@ -7,7 +7,6 @@ from torch import Tensor
 from torch.compiler import is_exporting
 from torch.nn import functional as F
 
-from vidrift.hardware import linear
 from vidrift.nn.padding import make_length_mask, sample_center_steps
 from vidrift.nn.summaries import Summary, mean_over_cells
 
@@ -122,7 +121,7 @@ class ChangeSubspace(Summary):
     @classmethod
     def from_directions(cls, directions: Tensor, projection: Tensor) -> tuple[Self, Tensor]:
         """Use the clips with these `compute_directions` as landmarks, and summarize them too."""
-        landmarks = _orthogonalize(linear(directions, projection))
+        landmarks = _orthogonalize(F.linear(directions, projection))
         kernel = landmarks.new_zeros(len(landmarks), len(landmarks))
         for start in range(0, len(landmarks), TRIANGLE_CHUNK_CLIPS):  # the lower triangle only
             stop = start + TRIANGLE_CHUNK_CLIPS
@@ -131,11 +130,11 @@ class ChangeSubspace(Summary):
         values, vectors = torch.linalg.eigh(kernel.double())
         inverse_roots = torch.where(values > 1e-5 * values[-1] + 1e-9, values.rsqrt(), 0)
         whitener = (vectors * inverse_roots).T.float().contiguous()
-        return cls(projection, landmarks, whitener), linear(kernel, whitener)
+        return cls(projection, landmarks, whitener), F.linear(kernel, whitener)
 
     def forward(self, steps: Tensor, lengths: Tensor) -> Tensor:
-        factors = _orthogonalize(linear(compute_directions(steps, lengths), self.projection))
-        return linear(_compute_kernel(factors, self.landmarks), self.whitener)
+        factors = _orthogonalize(F.linear(compute_directions(steps, lengths), self.projection))
+        return F.linear(_compute_kernel(factors, self.landmarks), self.whitener)
 
 
 def compute_directions(steps: Tensor, lengths: Tensor) -> Tensor:
@@ -161,7 +160,7 @@ def _compute_kernel(factors: Tensor, landmarks: Tensor) -> Tensor:
     landmark_rows = landmarks.flatten(0, 1)
     chunk_size = max(KERNEL_CHUNK_VALUES // (DIRECTION_COUNT * len(landmark_rows)), 1)
     chunks = [factors] if is_exporting() else factors.split(chunk_size)
-    sums = [linear(chunk, landmark_rows).square_().sum(1) for chunk in chunks]
+    sums = [F.linear(chunk, landmark_rows).square_().sum(1) for chunk in chunks]
     return torch.cat(sums).unflatten(1, (-1, DIRECTION_COUNT)).sum(2)
 
 

@@ -7,8 +7,8 @@ from functools import lru_cache, reduce
 import torch
 from torch import Tensor, nn
 from torch.compiler import is_exporting
+from torch.nn.functional import linear
 
-from vidrift.hardware import linear, prepack_weight
 from vidrift.nn.padding import make_length_mask, resolve_lengths
 
 ACTIVATIONS = {"tanh": torch.tanh, "relu": torch.relu}
@@ -87,20 +87,21 @@ class Reservoir(nn.Module):
         )
         self.register_buffer("w", w.clone())
 
-    def project_inputs(self, steps: Tensor, packed_w_in: list[Tensor] | None = None) -> Tensor:
+    def project_inputs(self, steps: Tensor) -> Tensor:
         """Compute W_in·u + b: (..., inputs) -> (..., units)."""
-        weights = packed_w_in or [self.w_in[group] for group in self.groups]
+        weights = [self.w_in[group] for group in self.groups]
         inputs = (steps[..., columns] for _, columns in self.groups)
         projected = torch.cat(list(map(linear, inputs, weights)), -1)
         if not self.glorot:
             projected /= torch.linalg.vector_norm(steps, dim=-1, keepdim=True).clamp_min(1e-12)
         return projected.add_(self.bias)
 
-    def step(
-        self, state: Tensor, projected: Tensor, packed_w: list[Tensor] | None = None
-    ) -> Tensor:
-        """Return the next (batch, units) state, given one step of `project_inputs`."""
-        blocks = packed_w or [self.w]
+    def step(self, state: Tensor, projected: Tensor, blocks: list[Tensor] | None = None) -> Tensor:
+        """Return the next (batch, units) state, given one step of `project_inputs`.
+
+        `blocks` are the nonzero blocks of W, if it is a ring.
+        """
+        blocks = blocks or [self.w]
         if len(blocks) == 1:
             recurrent = linear(state, blocks[0])
         else:
@@ -132,12 +133,12 @@ class Reservoir(nn.Module):
         """Yield each step's input and state."""
         state = self.w.new_zeros(len(steps), len(self.w))
         chunk_size = max(CHUNK_VALUES // steps[:, 0].numel(), 1)
-        w = [prepack_weight(block, len(steps)) for block in _split_ring(self.w)]
-        w_in = [prepack_weight(self.w_in[group], chunk_size * len(steps)) for group in self.groups]
+        blocks = _split_ring(self.w)
         for chunk in steps.split(chunk_size, dim=1):
             inputs = chunk.transpose(0, 1).to(self.w.dtype, memory_format=torch.contiguous_format)
-            states = [state := self.step(state, x, w) for x in self.project_inputs(inputs, w_in)]
-            yield from zip(inputs, states, strict=True)
+            for step, projected in zip(inputs, self.project_inputs(inputs), strict=True):
+                state = self.step(state, projected, blocks)
+                yield step, state
 
     def _average_interval(
         self, steps: Tensor, lengths: Tensor, low: float, high: float

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 # If it is set, this thread's training neither reads nor seeds torch's global generator.
 thread_generator: ContextVar[torch.Generator | None] = ContextVar("generator", default=None)
-global_generator_lock = threading.Lock()
+_global_generator_lock = threading.Lock()
 
 
 @contextmanager
@@ -37,6 +37,17 @@ def set_thread_generator(generator: torch.Generator | None) -> Iterator[None]:
         yield
     finally:
         thread_generator.reset(token)
+
+
+@contextmanager
+def lock_global_generator(seed: int) -> Iterator[None]:
+    """Seed torch's global generator, which layers initialize from, for this thread alone."""
+    with _global_generator_lock, set_thread_generator(None), set_temporary_seed(seed):
+        yield
+
+
+def draw_normal(shape: tuple[int, ...], device: torch.device) -> Tensor:
+    return torch.randn(shape, device=device, generator=thread_generator.get())
 
 
 def draw_uniform(shape: tuple[int, ...], device: torch.device) -> Tensor:

@@ -14,10 +14,10 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 from torch.amp import GradScaler
-from torch.optim import Optimizer
 
 from vidrift.errors import VidriftError
 from vidrift.files import write_atomically
+from vidrift.nn.optimizer import Optimizer
 from vidrift.nn.seeding import set_temporary_seed
 from vidrift.progress import track_progress
 
@@ -77,7 +77,7 @@ def train_network(
     `compute_loss` takes the network's output and its batch.
     """
     network.to(device).train()
-    optimizer = _make_optimizer(network, config)
+    optimizer = Optimizer(network, config.optimizer, config.weight_decay, config.lr_multipliers)
     scaler = GradScaler(device.type, enabled=precision == torch.float16)
     losses = []
     if checkpoint and checkpoint.exists():
@@ -92,13 +92,11 @@ def train_network(
         loss = compute_loss(logits.float(), batch)
         scaler.scale(loss).backward()
         if config.max_grad_norm is not None:
-            scaler.unscale_(optimizer)
+            scaler.unscale_(optimizer)  # type: ignore[arg-type]
             nn.utils.clip_grad_norm_(network.parameters(), config.max_grad_norm)
-        for group in optimizer.param_groups:
-            group["lr"] = learning_rate * group["multiplier"]
-        scaler.step(optimizer)
+        scaler.step(optimizer, learning_rate)  # type: ignore[arg-type]
         scaler.update()
-        optimizer.zero_grad()
+        network.zero_grad()
         # The scaler skips an update whose fp16 gradients overflow. Short runs need each: retry it.
         was_skipped = 1 <= scaler.get_scale() < scale
         return train_batch(batch, learning_rate) if was_skipped else loss.detach()
@@ -137,25 +135,12 @@ def make_batch_loss(
     return compute_loss
 
 
-def _make_optimizer(network: nn.Module, config: TrainingConfig) -> Optimizer:
-    by_multiplier: dict[float, list[nn.Parameter]] = {}
-    for name, parameter in network.named_parameters():
-        if parameter.requires_grad:
-            matches = (v for prefix, v in config.lr_multipliers.items() if name.startswith(prefix))
-            by_multiplier.setdefault(next(matches, 1.0), []).append(parameter)
-    groups = [{"params": params, "multiplier": value} for value, params in by_multiplier.items()]
-    rate, decay = config.learning_rate, config.weight_decay
-    if config.optimizer == "sgd":
-        return torch.optim.SGD(groups, rate, momentum=0.9, weight_decay=decay)
-    if config.optimizer == "adam":
-        return torch.optim.Adam(groups, rate, eps=1e-4, weight_decay=decay, fused=True)
-    return torch.optim.AdamW(groups, rate, weight_decay=decay, fused=True)
-
-
 def _save_checkpoint(
     path: Path, network: nn.Module, optimizer: Optimizer, scaler: GradScaler, losses: list[float]
 ) -> None:
-    states = {"network": network.state_dict(), **optimizer.state_dict()["state"]}
+    states = {"network": network.state_dict()}
+    for index, parameter in enumerate(optimizer.list_parameters()):
+        states[str(index)] = optimizer.state.get(parameter, {})
     tensors = {  # cloned, because safetensors rejects tied weights
         f"{owner}/{name}": value.cpu().clone(memory_format=torch.contiguous_format)
         for owner, state in states.items()
@@ -177,15 +162,14 @@ def _load_checkpoint(
                 owner, _, name = key.partition("/")
                 states.setdefault(owner, {})[name] = file.get_tensor(key).clone()
         network.load_state_dict(states.pop("network"))
-        by_index = {int(index): state for index, state in states.items()}
-        optimizer.load_state_dict({**optimizer.state_dict(), "state": by_index})
-        for parameter, state in optimizer.state.items():
-            # Fused optimizers need each moment in the memory layout of its parameter.
-            state |= {k: torch.empty_like(parameter).copy_(v) for k, v in state.items() if v.ndim}
+        parameters = optimizer.list_parameters()
+        for index, state in states.items():
+            for name, value in state.items():
+                optimizer.get_state(parameters[int(index)])[name].copy_(value)
         if metadata["scaler"]:
             scaler.load_state_dict(metadata["scaler"])
         return metadata["losses"]
-    except (OSError, SafetensorError, KeyError, ValueError, RuntimeError) as error:
+    except (OSError, SafetensorError, LookupError, ValueError, RuntimeError) as error:
         raise VidriftError(
             f"The checkpoint {path} is damaged, or belongs to another network. "
             "Delete it to train from the start."

@@ -11,13 +11,11 @@ import numpy as np
 import scipy.linalg
 import torch
 
-from vidrift.hardware import linear
 from vidrift.model_selection.targets import Targets
 
 INNER_FOLD_COUNT = 3
 MAX_FLOAT32_CONDITION = 2e5
 MAX_BATCH_VALUES = 2**22
-GRAM_CHUNK_ROWS = 8192  # float32 products of this many rows are accumulated in float64
 
 
 class KernelFit(NamedTuple):
@@ -29,12 +27,10 @@ class KernelFit(NamedTuple):
     held_out_scores: np.ndarray  # of each training clip, from the fit without its group
 
 
-@torch.no_grad()
 def compute_block_grams(summaries: np.ndarray, blocks: list[int]) -> np.ndarray:
     """Return (blocks, clips, clips) Gram matrices. Centering only reduces rounding errors."""
-    parts = torch.from_numpy(summaries - summaries.mean(0)).split(blocks, 1)
-    contiguous = (part.contiguous() for part in parts)
-    return np.stack([linear(part, part).numpy() for part in contiguous]).astype(float)
+    parts = np.split(summaries - summaries.mean(0), np.cumsum(blocks)[:-1], axis=1)
+    return np.stack([part @ part.T for part in parts], dtype=float)
 
 
 def fit_kernel_ridge(
@@ -54,15 +50,63 @@ def fit_kernel_ridge(
     return KernelFit(*system.solve(penalty), penalty, scores)
 
 
-def solve_normal_equations(rows: np.ndarray, y: np.ndarray, penalty: float) -> np.ndarray:
-    """Return (outputs, features) ridge weights, from the smaller of the two Gram matrices."""
-    is_primal = len(rows) > rows.shape[1]
-    tall = rows if is_primal else rows.T
-    gram = np.zeros((tall.shape[1], tall.shape[1]))
-    for chunk in np.array_split(tall, len(tall) // GRAM_CHUNK_ROWS + 1):
-        gram += chunk.T @ chunk
-    solution = solve_ridge(gram, rows.T @ y if is_primal else y, penalty)
-    return solution.T if is_primal else solution.T.astype("f") @ rows
+class NormalEquations:
+    """Weighted ridge regression on rows that are added in chunks.
+
+    It holds the Gram matrix of the features, or the rows if there are fewer rows than features.
+    Each chunk's product is computed in float32 and accumulated in float64.
+    """
+
+    def __init__(self, y_true: np.ndarray, weights: np.ndarray, feature_count: int) -> None:
+        """`y_true` and `weights`, whose mean is 1, cover all rows in the order of addition."""
+        self.sqrt_weights = np.sqrt(weights)[:, None]
+        self.mean_target = np.average(y_true, 0, weights.astype(float))
+        self.y = (self.sqrt_weights * (y_true - self.mean_target)).astype(np.float32)
+        self.is_primal = len(weights) > feature_count
+        shape = (min(len(weights), feature_count), feature_count)
+        self.matrix = np.zeros(shape, float if self.is_primal else np.float32)
+        self.products = np.zeros((feature_count, y_true.shape[1]))
+        self.origin = np.zeros(feature_count, np.float32)  # subtracted, to reduce rounding errors
+        self.shift = np.zeros(feature_count)  # the weighted mean, relative to `origin`
+        self.mean_squares = np.zeros(feature_count)
+        self.row_count = 0
+
+    def add_rows(self, rows: np.ndarray) -> None:
+        if not self.row_count:
+            self.origin = rows.mean(0, dtype=float).astype(np.float32)
+        span = slice(self.row_count, self.row_count + len(rows))
+        self.row_count = span.stop
+        weighted = rows - self.origin
+        weighted *= self.sqrt_weights[span]
+        self.shift += self.sqrt_weights[span, 0] @ weighted / len(self.y)
+        self.mean_squares += np.einsum("nd,nd->d", weighted, weighted) / len(self.y)
+        if self.is_primal:
+            self.matrix += weighted.T @ weighted
+            self.products += weighted.T @ self.y[span]
+        else:
+            self.matrix[span] = weighted
+
+    def compute_variances(self) -> np.ndarray:
+        return self.mean_squares - self.shift**2
+
+    def solve(self, scales: np.ndarray, penalty: float) -> tuple[np.ndarray, np.ndarray]:
+        """Return (outputs, features) weights and the bias. The accumulated matrix is overwritten.
+
+        The penalty applies to the weights of the features multiplied by `scales`.
+        """
+        matrix = self.matrix
+        if self.is_primal:
+            matrix -= np.outer(self.row_count * self.shift, self.shift)
+            matrix *= scales
+            matrix *= scales[:, None]
+            weight = solve_ridge(matrix, scales[:, None] * self.products, penalty).T
+        else:
+            matrix -= self.sqrt_weights * self.shift.astype(np.float32)
+            matrix *= scales.astype(np.float32)
+            dual = solve_ridge((matrix @ matrix.T).astype(float), self.y, penalty)
+            weight = dual.T.astype(np.float32) @ matrix
+        weight = weight * scales
+        return weight, self.mean_target - weight @ (self.origin + self.shift)
 
 
 def solve_ridge(gram: np.ndarray, products: np.ndarray, penalty: float | np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from vidrift.hardware import linear, select_device
+from vidrift.hardware import select_device
 from vidrift.model_selection.folds import Split
 from vidrift.model_selection.target_types import TargetType
 from vidrift.model_selection.targets import Targets
@@ -40,7 +40,8 @@ class SoftmaxSolver:
     def fit_splits(self, x: np.ndarray, targets: Targets, splits: Sequence[Split]) -> list[Any]:
         """Return the splits' weights, biases, training losses and test accuracies by epoch."""
         inputs = torch.from_numpy(x).to(select_device(self.device))
-        (clip_count, class_count), count = targets.matrix.shape, len(splits)
+        clip_count, class_count = targets.matrix.shape
+        count = len(splits)
         train_weights, test_weights = inputs.new_zeros(2, count, clip_count)
         for index, (train, test) in enumerate(splits):
             clip_weights = targets.take(train).compute_clip_weights(self.class_weight) / len(train)
@@ -62,14 +63,14 @@ class SoftmaxSolver:
             if self.scale:
                 weight = weight * inverse_std
                 bias = bias - weight @ mean.mT
-            logits = linear(weight.flatten(0, 1), inputs).view(count, class_count, -1).add_(bias)
+            logits = (weight @ columns).add_(bias)
             y_pred, losses, is_correct = _evaluate_logits(logits, y_true, targets.type)
             curves[0, :, epoch] = (losses * train_weights).sum(1)
             curves[1, :, epoch] = (is_correct * test_weights).sum(1)
             if epoch == self.epochs:
                 break
             errors = y_pred.sub_(y_true).mul_(train_weights[:, None])
-            gradients = [linear(errors.flatten(0, 1), columns).view_as(weight), errors.sum(2, True)]
+            gradients = [errors @ inputs, errors.sum(2, True)]
             if self.scale:
                 gradients[0].addcmul_(gradients[1], mean, value=-1).mul_(inverse_std)
             if self.alpha:
