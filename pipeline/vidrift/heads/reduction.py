@@ -14,6 +14,7 @@ from vidrift.nn.seeding import draw_normal, lock_global_generator
 from vidrift.nn.summaries import Pooling
 
 MAX_RIDGE_CLIPS = 2000
+RIDGE_PENALTY = 8.0  # relative to the total variance; with less, the network overfits the weights
 RIDGE_GAIN = 2.0  # the initial norm of a projection's ridge part; its random part has about 0.6
 STEPS_PER_NOISE_SAMPLE = 4  # adjacent steps are correlated, so independent noise would average out
 
@@ -100,5 +101,6 @@ def fit_ridge_directions(
     means -= means.mean(0)
     gram = (means @ means.T).astype(float)
     total_variance = gram.trace() / len(gram)
-    dual = solve_ridge(gram, y_true[rows] - y_true[rows].mean(0), total_variance or 1.0)
+    penalty = RIDGE_PENALTY * total_variance or 1.0
+    dual = solve_ridge(gram, y_true[rows] - y_true[rows].mean(0), penalty)
     return torch.from_numpy(dual.T.astype(np.float32) @ means)

@@ -86,13 +86,15 @@ def _compute_autocorrelation(centered: Tensor, lengths: Tensor, mean_energy: Ten
 
 def _compute_lag_products(centered: Tensor, lags: Tensor) -> Tensor:
     """(batch, time, channels) -> (batch, time, lags): each step's dot product with later steps."""
-    time, padded = centered.shape[1], F.pad(centered, (0, 0, 0, LAGS[-1]))
+    time = centered.shape[1]
     if is_exporting():  # the loop below would fix the step count
+        padded = F.pad(centered, (0, 0, 0, LAGS[-1]))
         return torch.stack([(centered * padded.narrow(1, k, time)).sum(2) for k in (0, *LAGS)], 2)
     chunks = []
     for start in range(0, time, LAG_CHUNK_STEPS):
         end = min(start + LAG_CHUNK_STEPS, time)
-        gram = padded[:, start:end] @ padded[:, start : end + LAGS[-1]].mT
+        gram = centered[:, start:end] @ centered[:, start : end + LAGS[-1]].mT
+        gram = F.pad(gram, (0, LAGS[-1]))
         rows = torch.arange(end - start, device=lags.device)[:, None]
         chunks.append(gram[:, rows, rows + lags])
     return torch.cat(chunks, 1)
