@@ -19,6 +19,7 @@ from vidrift.nn.classifier import SequenceClassifier, make_mlp_readout
 from vidrift.nn.filters import AttentionFilters, LstmFilters
 from vidrift.nn.lstm import MeanLstm
 from vidrift.nn.non_local import NonLocal
+from vidrift.nn.seeding import lock_global_generator
 from vidrift.nn.timeception import KERNELS_BY_FORM, TimeceptionCascade
 
 
@@ -69,6 +70,7 @@ class ActionVladHead(TrainedHead):
         "sharpness": Real(1e-3, 1e5),
     }
     max_grad_norm = 5.0
+    ridge_gain = 0.0  # k-means would put a center on each class, and leave only noise as residuals
     # The ratio of the authors' learning rates: 1e-4, and 0.01 for the classifier.
     lr_multipliers: ClassVar[dict[str, float]] = {"embedding.": 0.01, "temporal.": 0.01}
 
@@ -79,6 +81,10 @@ class ActionVladHead(TrainedHead):
 
     @torch.no_grad()
     def _initialize_from_data(self, network: SequenceClassifier, descriptors: Tensor) -> None:
+        if network.embedding.width < descriptors.shape[1]:  # cluster the noisy inputs of training
+            mean = network.embedding.mean
+            with lock_global_generator(self.seed):
+                descriptors = mean + F.dropout(descriptors - mean, self.input_dropout)
         points = F.normalize(network.embedding(descriptors[:, None])[..., 0])
         points = points.repeat(-(-self.clusters // len(points)), 1)
         # Duplicate centers are harmless. With several threads, the summation order would vary.

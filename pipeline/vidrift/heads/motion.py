@@ -1,6 +1,6 @@
 """The `motion` head: a blend of ridge regressions, one per block of a clip's change summary."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -31,6 +31,9 @@ from vidrift.nn.pca import fit_principal_subspace
 # Larger statistics are recomputed for each split, and the splits run one at a time.
 MAX_STORED_VALUES = 2**26
 
+# Clip indices and a block count -> the leading columns of their statistics, at least those blocks.
+StatisticsReader = Callable[[np.ndarray, int], np.ndarray]
+
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class MotionHead(RidgeHead):
@@ -59,15 +62,19 @@ class MotionHead(RidgeHead):
             train, test = split
             head = clone(self)
             head._fit_clips(
-                clips[train], targets.take(train), lambda rows: read_statistics(train[rows])
+                clips[train],
+                targets.take(train),
+                lambda rows, count: read_statistics(train[rows], count),
             )
+            weight, bias = head.readout_
+            block_count = np.flatnonzero(head.blend_)[-1] + 1
             logits = []
             for rows in split_into_chunks(test):
-                summaries = read_statistics(rows)
+                summaries = read_statistics(rows, block_count)
                 if isinstance(head.summary_, MotionSummary):
                     similarities = summarize(head.summary_.subspace, clips[rows], self.device)
                     summaries = np.hstack([summaries, similarities])
-                logits.append(head.readout_(summaries))
+                logits.append(summaries @ weight[:, : summaries.shape[1]].T + bias)
             return RidgeFold(head.validation_logits_, np.vstack(logits))
 
         return map_folds(fit_fold, splits) if is_stored else map(fit_fold, splits)
@@ -75,22 +82,28 @@ class MotionHead(RidgeHead):
     def _fit(self, clips: Sequences, targets: Targets) -> None:
         self._fit_clips(clips, targets, self._make_statistics_reader(clips)[0])
 
-    def _make_statistics_reader(self, clips: Sequences) -> tuple[SummaryReader, bool]:
+    def _make_statistics_reader(self, clips: Sequences) -> tuple[StatisticsReader, bool]:
         """Return the reader, and whether it holds the statistics of all clips in memory."""
         statistics = self.make_summary(clips.step_shape)
         if len(clips) * sum(statistics.blocks) <= MAX_STORED_VALUES:
-            return summarize(statistics, clips, self.device).__getitem__, True
-        return lambda rows: summarize(statistics, clips[rows], self.device), False
+            stored = summarize(statistics, clips, self.device)
+            return lambda rows, _: stored[rows], True
+
+        def compute_statistics(rows: np.ndarray, block_count: int) -> np.ndarray:
+            summary = ChangeStatistics(clips.step_shape[0], block_count)
+            return summarize(summary, clips[rows], self.device)
+
+        return compute_statistics, False
 
     def _fit_clips(
-        self, clips: Sequences, targets: Targets, read_statistics: SummaryReader
+        self, clips: Sequences, targets: Targets, read_statistics: StatisticsReader
     ) -> None:
         """Select each block's penalty and weight on a sample, then fit those with a weight."""
         sample = sample_selection_rows(targets.groups, self.seed)
         sample_targets = targets.take(sample)
         self.summary_ = self.make_summary(clips.step_shape)
         boundaries = np.cumsum(self.summary_.blocks)[:-1]
-        parts = np.split(read_statistics(sample), boundaries, axis=1)
+        parts = np.split(read_statistics(sample, len(self.summary_.blocks)), boundaries, axis=1)
         if self.landmarks:
             subspace, read_similarities = self._fit_subspace(clips, targets.groups)
             parts.append(read_similarities(sample))
@@ -107,7 +120,7 @@ class MotionHead(RidgeHead):
         used = np.flatnonzero(self.blend_).tolist()
         equations = {index: self._make_equations(targets, blocks[index]) for index in used}
         for rows in split_into_chunks(np.arange(len(clips))):
-            parts = np.split(read_statistics(rows), boundaries, axis=1)
+            parts = np.split(read_statistics(rows, used[-1] + 1), boundaries, axis=1)
             if has_subspace:
                 parts.append(read_similarities(rows))
             for index in used:

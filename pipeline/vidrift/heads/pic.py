@@ -34,6 +34,7 @@ class PicFamilyHead(TrainedHead):
     hidden: int = AUTO
 
     layer_class: ClassVar[type[PicLayer]]
+    has_short_schedule = True
     constraints: ClassVar[Constraints] = {
         "stride": Integer(1, 64),
         "bottleneck": Integer(1, 4096),

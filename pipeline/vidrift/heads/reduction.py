@@ -15,7 +15,6 @@ from vidrift.nn.summaries import Pooling
 
 MAX_RIDGE_CLIPS = 2000
 RIDGE_PENALTY = 8.0  # relative to the total variance; with less, the network overfits the weights
-RIDGE_GAIN = 2.0  # the initial norm of a projection's ridge part; its random part has about 0.6
 STEPS_PER_NOISE_SAMPLE = 4  # adjacent steps are correlated, so independent noise would average out
 
 
@@ -35,8 +34,12 @@ class ReducedEmbedding(nn.Module):
         directions: Tensor,
         dropout: float,
         seed: int,
+        ridge_gain: float = 0.0,
     ) -> None:
-        """`descriptors` sample the training steps. `directions` are from `fit_ridge_directions`."""
+        """`descriptors` sample the training steps. `directions` are from `fit_ridge_directions`.
+
+        `ridge_gain` is the initial norm of each output's ridge part. Its random part has about 0.6.
+        """
         super().__init__()
         standardized = embedding.standardize(descriptors[::2])
         axes = fit_principal_subspace(standardized, embedding.width, seed)
@@ -49,7 +52,7 @@ class ReducedEmbedding(nn.Module):
             self.project = nn.Linear(len(basis), embedding.width)
             mixtures = torch.randn(embedding.width, len(directions)) @ (directions @ basis.T)
         with torch.no_grad():
-            self.project.weight += RIDGE_GAIN * F.normalize(mixtures)
+            self.project.weight += ridge_gain * F.normalize(mixtures)
 
     def forward(self, steps: Tensor) -> Tensor:
         """(B, T, rank, ...) -> (B, width, T, ...), with channels last in memory."""

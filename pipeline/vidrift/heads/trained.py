@@ -75,8 +75,8 @@ class TrainedHead(NetworkHead):
 
     Args:
         preset: The PIC paper's recipe for "breakfast", "charades" or "multithumos".
-        epochs: By default 30, or as many as give 200 updates. With a `width` projection, one for
-            every 20 clips up to 30, or as many as give 70 updates.
+        epochs: By default 30, or as many as give 200 updates. For PIC with a `width` projection,
+            one for every 20 clips up to 30, or as many as give 70 updates.
         batch_size: The maximum number of clips per batch.
         optimizer: "adamw", "sgd" or "adam".
         learning_rate: By default, it depends on the optimizer.
@@ -135,6 +135,8 @@ class TrainedHead(NetworkHead):
     # A subclass's overrides of AUTO_VALUES: without a preset, and with any.
     default_overrides: ClassVar[dict[str, Any]] = {}
     preset_overrides: ClassVar[dict[str, Any]] = {}
+    ridge_gain: ClassVar[float] = 2.0  # see `ReducedEmbedding`
+    has_short_schedule: ClassVar[bool] = False  # after a warm start: fewer epochs, and fewer steps
     max_grad_norm: ClassVar[float | None] = None
     lr_multipliers: ClassVar[dict[str, float]] = {}
     required_methods: ClassVar[tuple[str, ...]] = ("_layers",)
@@ -242,7 +244,7 @@ class TrainedHead(NetworkHead):
             device = select_device(self.device)
             directions = fit_ridge_directions(embedding, clips, y_true, self.seed)
             reduced = ReducedEmbedding(
-                embedding, descriptors, directions, self.input_dropout, self.seed
+                embedding, descriptors, directions, self.input_dropout, self.seed, self.ridge_gain
             )
             reduced.copy_weights_to(embedding)
             self._initialize_from_data(network, descriptors)
@@ -264,15 +266,15 @@ class TrainedHead(NetworkHead):
     ) -> None:
         """Train on `inputs`, which are `clips` or their reduction."""
         device = select_device(self.device)
-        is_reduced = inputs is not clips
+        is_short = self.has_short_schedule and inputs is not clips
         max_steps = self.setting("steps")
-        if is_reduced and self.steps == AUTO and self.preset is None:
+        if is_short and self.steps == AUTO and self.preset is None:
             quantile = np.quantile(clips.lengths, TRAINING_LENGTH_QUANTILE)
             max_steps = min(max_steps, max(math.ceil(quantile), MIN_TRAINING_STEPS))
         weights = targets.compute_clip_weights(self.setting("class_weight"))
         is_cuda = device.type == "cuda"
         batches = ClipBatches(inputs, y_true, weights, self.batch_size, max_steps, is_cuda)
-        if is_reduced:
+        if is_short:
             epochs = min(math.ceil(len(clips) / WARM_START_CLIPS_PER_EPOCH), DEFAULT_EPOCHS)
             config = self.make_training_config(len(batches), epochs, WARM_START_MIN_UPDATES)
         else:

@@ -66,9 +66,12 @@ def read_padded_batch(clips: Sequences, plan: BatchPlan, pin_memory: bool = Fals
         dtype = torch.float16 if clip.dtype == np.float16 else torch.float32
         if row == 0:
             padded = torch.empty(shape, dtype=dtype, pin_memory=pin_memory)
-        padded = padded.to(torch.promote_types(padded.dtype, dtype))
-        target = padded[row].numpy()
-        target[: len(clip)], target[len(clip) :] = clip, 0
+            target = padded.numpy()
+        elif dtype.itemsize > target.itemsize:
+            padded = padded.to(dtype)
+            target = padded.numpy()
+        target[row, : len(clip)] = clip
+        target[row, len(clip) :] = 0
     return padded, None if min(lengths) == max(lengths) else torch.tensor(lengths)
 
 

@@ -1,5 +1,7 @@
 """Summaries of temporal change within a clip, which depend on the action more than the scene."""
 
+from collections.abc import Iterator
+from itertools import islice
 from typing import Self
 
 import torch
@@ -8,13 +10,13 @@ from torch.compiler import is_exporting
 from torch.nn import functional as F
 
 from vidrift.nn.padding import make_length_mask, sample_center_steps
-from vidrift.nn.summaries import Summary, mean_over_cells
+from vidrift.nn.summaries import Summary, map_cache_chunks, mean_over_cells
 
 LAGS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16)
 LAG_CHUNK_STEPS = 64  # the rows of one Gram matrix of lag products
 DIRECTION_COUNT = 20  # steps sampled from a clip
 NEWTON_SCHULZ_ITERATIONS = 4
-STATISTICS_CHUNK_VALUES, KERNEL_CHUNK_VALUES = 2**19, 2**21  # sized for the CPU cache
+KERNEL_CHUNK_VALUES = 2**21  # sized for the CPU cache
 TRIANGLE_CHUNK_CLIPS = 24
 EPSILON = 1e-12
 
@@ -28,44 +30,48 @@ class ChangeStatistics(Summary):
 
     The statistics are the mean, maximum, standard deviation, mean absolute difference, trend, and
     asymmetry of the differences. The last two change sign when a clip is reversed. On a grid, they
-    are computed for each cell before the cells are averaged.
+    are computed for each cell before the cells are averaged. With `block_count`, only the first
+    blocks are computed, which are the cheapest.
     """
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, block_count: int | None = None) -> None:
         super().__init__()
-        self.blocks = [channels, channels, channels, channels, 2 * channels, 2 * len(LAGS)]
+        sizes = [channels, channels, channels, channels, 2 * channels, 2 * len(LAGS)]
+        self.blocks = sizes[:block_count]
 
     def forward(self, steps: Tensor, lengths: Tensor) -> Tensor:
-        if is_exporting():  # split() would fix the batch size
-            return self._compute_statistics(steps, lengths)
-        size = max(STATISTICS_CHUNK_VALUES // steps[0].numel(), 1)
-        chunks = map(self._compute_statistics, steps.split(size), lengths.split(size))
-        return torch.cat(list(chunks))
+        return map_cache_chunks(self._compute_statistics, steps, lengths)
 
     def _compute_statistics(self, steps: Tensor, lengths: Tensor) -> Tensor:
-        values = steps.float().flatten(2)  # (batch, time, channels·cells)
-        mask, count = make_length_mask(lengths, steps.shape[1])[..., None].float(), lengths[:, None]
-        mean = values.sum(1) / count
-        centered = (values - mean[:, None]) * mask
-        differences = (values[:, 1:] - values[:, :-1]) * mask[:, 1:]
-        magnitudes, norm = differences.abs(), centered.square().sum(1).sqrt()
+        return torch.cat(list(islice(self._iter_blocks(steps, lengths), len(self.blocks))), 1)
 
+    def _iter_blocks(self, steps: Tensor, lengths: Tensor) -> Iterator[Tensor]:
         def average_cells(by_cell: Tensor) -> Tensor:
             return by_cell.unflatten(-1, (self.blocks[0], -1)).mean(-1)
+
+        values = steps.float().flatten(2)  # (batch, time, channels·cells)
+        mask = make_length_mask(lengths, steps.shape[1])[..., None].float()
+        count = lengths[:, None]
+        mean = values.sum(1) / count
+        yield _compute_signed_sqrt(average_cells(mean))
+
+        yield _compute_signed_sqrt(average_cells((values + (mask - 1) * 1e30).amax(1)))
+
+        centered = (values - mean[:, None]) * mask
+        norm = centered.square().sum(1).sqrt()
+        yield average_cells(norm / count.sqrt()).sqrt()
+
+        differences = (values[:, 1:] - values[:, :-1]) * mask[:, 1:]
+        magnitudes = differences.abs()
+        yield average_cells(magnitudes.sum(1) / (count - 1).clamp_min(1)).sqrt()
 
         time = (torch.arange(steps.shape[1], device=steps.device) - (count - 1) / 2) * mask[..., 0]
         trend = (F.normalize(time)[:, None] @ centered)[:, 0]
         trend = trend / (norm + 0.1 * norm.mean(1, keepdim=True) + EPSILON)
-        blocks = [
-            _compute_signed_sqrt(average_cells(mean)),
-            _compute_signed_sqrt(average_cells(mean + (centered + (mask - 1) * 1e30).amax(1))),
-            average_cells(norm / count.sqrt()).sqrt(),
-            average_cells(magnitudes.sum(1) / (count - 1).clamp_min(1)).sqrt(),
-            F.normalize(average_cells(trend)),
-            F.normalize(_compute_signed_sqrt(average_cells((differences * magnitudes).sum(1)))),
-            _compute_autocorrelation(centered, lengths, mean.square().sum(1, keepdim=True)),
-        ]
-        return torch.cat(blocks, 1)
+        asymmetry = _compute_signed_sqrt(average_cells((differences * magnitudes).sum(1)))
+        yield torch.cat([F.normalize(average_cells(trend)), F.normalize(asymmetry)], 1)
+
+        yield _compute_autocorrelation(centered, lengths, mean.square().sum(1, keepdim=True))
 
 
 def _compute_autocorrelation(centered: Tensor, lengths: Tensor, mean_energy: Tensor) -> Tensor:

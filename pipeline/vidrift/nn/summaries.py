@@ -1,11 +1,16 @@
 """Modules that reduce a clip to one vector without any training."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_exporting
 from torch.nn import functional as F
 
 from vidrift.nn.padding import make_length_mask
 from vidrift.nn.reservoir import Reservoir
+
+CHUNK_VALUES = 2**19  # sized for the CPU cache
 
 
 class Summary(nn.Module):
@@ -44,6 +49,16 @@ def mean_over_cells(steps: Tensor) -> Tensor:
     return steps if steps.ndim == 3 else steps.mean((3, 4), dtype=torch.float32)
 
 
+def map_cache_chunks(
+    function: Callable[[Tensor, Tensor], Tensor], steps: Tensor, lengths: Tensor
+) -> Tensor:
+    """Return `function(steps, lengths)`, computed on as many clips at a time as fit the cache."""
+    if is_exporting():  # split() would fix the batch size
+        return function(steps, lengths)
+    size = max(CHUNK_VALUES // steps[0].numel(), 1)
+    return torch.cat(list(map(function, steps.split(size), lengths.split(size))))
+
+
 class Pooling(Summary):
     """The "mean", "max" or "sum" over time."""
 
@@ -52,6 +67,9 @@ class Pooling(Summary):
         self.blocks, self.reduction = [channels], reduction
 
     def forward(self, steps: Tensor, lengths: Tensor) -> Tensor:
+        return map_cache_chunks(self._pool_steps, steps, lengths)
+
+    def _pool_steps(self, steps: Tensor, lengths: Tensor) -> Tensor:
         steps = mean_over_cells(steps).float()
         if self.reduction == "max":
             mask = make_length_mask(lengths, steps.shape[1])[..., None]
