@@ -63,6 +63,7 @@ interface Project {
   blind_check: { is_active: boolean; draw: Suggestion | null; count: number; skipped_count: number };
   run: string | null;
   supports_text_search: boolean;
+  has_focus: boolean;
 }
 
 interface Score {

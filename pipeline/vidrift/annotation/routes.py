@@ -17,6 +17,7 @@ from starlette.routing import Mount, Route
 from vidrift.annotation import views
 from vidrift.annotation.commands import apply_command, parse_item_index, parse_item_span
 from vidrift.annotation.export import TOTALS_FILE
+from vidrift.annotation.focus_preview import render_focus_preview
 from vidrift.annotation.session import AnnotationSession
 from vidrift.errors import VidriftError, check_number
 from vidrift.schema import get_field
@@ -89,6 +90,15 @@ def read_frames(session: AnnotationSession, document: Any) -> Response:
     return Response(content, media_type="application/octet-stream")
 
 
+def get_focus_preview(session: AnnotationSession, document: Any) -> Response:
+    item = session.items[parse_item_index(session, document)]
+    seconds = get_field(document, "time", float)
+    check_number('"time"', seconds, 0)
+    seconds = min(max(seconds, item.start), item.end)
+    jpeg = render_focus_preview(item, seconds, session.cache.recipe.reading)
+    return Response(jpeg, media_type="image/jpeg")
+
+
 HANDLERS: dict[str, Callable[[AnnotationSession, Any], Any]] = {
     "status": get_status,
     "project": get_project,
@@ -98,6 +108,7 @@ HANDLERS: dict[str, Callable[[AnnotationSession, Any], Any]] = {
     "export": get_export,
     "history": list_revisions,
     "frames": read_frames,
+    "focus": get_focus_preview,
     "command": apply_command,
 }
 

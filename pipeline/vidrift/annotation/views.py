@@ -68,6 +68,7 @@ def describe_project(session: AnnotationSession) -> Document:
             "blind_check": _describe_blind_check(session),
             "run": session.run and session.run.path.name,
             "supports_text_search": session.search.supports_text,
+            "has_focus": session.cache.recipe.has_focus,
         }
 
 
