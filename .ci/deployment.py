@@ -90,6 +90,7 @@ def main() -> None:
             run = vidrift.train(cache, head, task=task, folds=2)
             model = vidrift.load_model(run, precision="fp32", keep_features=True)
             model.export_onnx("model.onnx", with_backbone=True)
+            assert sys.prefix.encode() not in Path("model.onnx").read_bytes()
             compare_results(program, model)
 
 

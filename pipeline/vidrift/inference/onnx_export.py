@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from vidrift.backbones import load_backbone
 from vidrift.backbones.backbone import Backbone
+from vidrift.backbones.optimization.onnx_runtime import hash_weights, read_graph
 from vidrift.errors import VidriftError, check_number
 from vidrift.extraction.feature_extractor import FeatureExtractor
 from vidrift.files import write_atomically
@@ -105,6 +106,7 @@ def export_model(
     }
     head = CalibratedHead(model)
     step_network = None
+    stored_graph = None
     axes: list[int | str] = ["batch", "steps" if steps is None else int(steps)]
     inputs: dict[str, Any] = {"features": [*axes, *model.head.step_shape_]}
     if with_backbone and len(model.recipes) > 1:
@@ -112,6 +114,8 @@ def export_model(
     if with_backbone and not is_pose_recipe(model.recipes[0]):
         backbone = _load_float_backbone(model)
         step_network = SingleStepNetwork(backbone)
+        if backbone.takes_segments and not backbone.recipe.int8:  # extraction may have exported it
+            stored_graph = read_graph(backbone.recipe, hash_weights(backbone))
         inputs = _describe_frame_inputs(backbone, axes)
         keys = (*FRAMING_KEYS, "focus") if backbone.recipe.has_focus else FRAMING_KEYS
         metadata["framing"] = {key: getattr(backbone.framing, key) for key in keys}
@@ -122,7 +126,8 @@ def export_model(
             f"The model has {byte_count / 1e9:.1f} GB of weights, but an ONNX file is limited to "
             f"{MAX_BYTES / 1e9:g} GB. Export a smaller head, or omit `with_backbone`."
         )
-    graph, interface = build_graph(head, model.head.step_shape_, step_network, inputs)
+    network = stored_graph or step_network
+    graph, interface = build_graph(head, model.head.step_shape_, network, inputs)
     for key, value in metadata.items():
         graph.metadata_props.add(key=key, value=json.dumps(value))
     data = graph.SerializeToString()

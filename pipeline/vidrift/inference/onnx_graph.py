@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, compose, helper, numpy_helper
-from onnxscript import optimizer
+from onnxscript import ir, optimizer
 from torch import Tensor, nn
 
 from vidrift.errors import VidriftError
@@ -17,6 +17,8 @@ from vidrift.inference.model_file import HeadInterface
 from vidrift.video import subject
 
 Shape = Sequence[int | str]  # a string names a dynamic axis
+# A module of one step or segment, or a serialized graph that takes a batch of one segment.
+StepNetwork = nn.Module | bytes
 INPUT_TYPES = {
     "features": TensorProto.FLOAT,
     "frames": TensorProto.UINT8,
@@ -27,12 +29,14 @@ INPUT_TYPES = {
 
 
 def build_graph(
-    head: nn.Module, step_shape: Sequence[int], backbone: nn.Module | None, inputs: dict[str, Shape]
+    head: nn.Module,
+    step_shape: Sequence[int],
+    backbone: StepNetwork | None,
+    inputs: dict[str, Shape],
 ) -> tuple[ModelProto, HeadInterface]:
     """Return a graph from `inputs`, which are keys of INPUT_TYPES, to `probabilities`.
 
     `head` maps (batch, steps, *step_shape) and (batch,) lengths to probabilities and logits.
-    `backbone` takes one step, or one segment that steps share.
     """
     # torch assumes that a dynamic size is not 1 when it selects memory layouts. No value depends
     # on that assumption, and ONNX has no layouts, so the graph also accepts sizes of 1.
@@ -55,7 +59,7 @@ def build_graph(
 
 
 def _build_feature_nodes(
-    backbone: nn.Module, inputs: dict[str, Shape], step_shape: Sequence[int]
+    backbone: StepNetwork, inputs: dict[str, Shape], step_shape: Sequence[int]
 ) -> list[NodeProto]:
     """`frames`, and `step_indices` and `geometry` if they are inputs -> `features`."""
     nodes = [_build_backbone_node(backbone, [int(size) for size in inputs["frames"][2:]])]
@@ -106,13 +110,17 @@ def _build_geometry_channels(grid_axis_count: int) -> list[NodeProto]:
     ]
 
 
-def _build_backbone_node(backbone: nn.Module, pixel_shape: Sequence[int]) -> NodeProto:
+def _build_backbone_node(backbone: StepNetwork, pixel_shape: Sequence[int]) -> NodeProto:
     """`frames` -> `features`, by a scan over clips and over their steps.
 
     The backbone's shapes stay static, and its activations' memory does not grow with the length.
     """
-    pixels = torch.zeros(*pixel_shape, dtype=torch.uint8)
-    step_graph = _convert_module(backbone, {"pixels": pixels}, ["output"]).graph
+    if isinstance(backbone, bytes):
+        stored = ir.from_proto(ModelProto.FromString(backbone))
+        step_graph = _remove_batch_axis(_serialize_without_paths(stored).graph)
+    else:
+        pixels = torch.zeros(*pixel_shape, dtype=torch.uint8)
+        step_graph = _convert_module(backbone, {"pixels": pixels}, ["output"]).graph
     compose.add_prefix_graph(step_graph, "backbone/", inplace=True)
     clip_graph = helper.make_graph(
         [helper.make_node("Scan", ["clip"], ["clip_features"], body=step_graph, num_scan_inputs=1)],
@@ -121,6 +129,19 @@ def _build_backbone_node(backbone: nn.Module, pixel_shape: Sequence[int]) -> Nod
         [helper.make_tensor_value_info("clip_features", TensorProto.FLOAT, None)],
     )
     return helper.make_node("Scan", ["frames"], ["features"], body=clip_graph, num_scan_inputs=1)
+
+
+def _remove_batch_axis(graph: GraphProto) -> GraphProto:
+    """Remove the leading axis, of length 1, from the graph's only input and output."""
+    (pixels,), (features,) = graph.input, graph.output
+    node = helper.make_node
+    graph.node.insert(0, node("Constant", [], ["single/axis"], value_ints=[0]))
+    graph.node.insert(1, node("Unsqueeze", ["single/pixels", "single/axis"], [pixels.name]))
+    graph.node.append(node("Squeeze", [features.name, "single/axis"], ["single/features"]))
+    for value, name in ((pixels, "single/pixels"), (features, "single/features")):
+        value.name = name
+        del value.type.tensor_type.shape.dim[0]
+    return graph
 
 
 def _build_length_check(input_name: str) -> list[NodeProto]:
@@ -179,9 +200,13 @@ def _convert_module(
     optimizer.inline(program.model)
     optimizer.fold_constants(program.model)
     optimizer.remove_unused_nodes(program.model)
-    for node in program.model.graph.all_nodes():
+    return _serialize_without_paths(program.model)
+
+
+def _serialize_without_paths(model: ir.Model) -> ModelProto:
+    for node in model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, which contain local paths
-    return program.model_proto
+    return ir.to_proto(model)
 
 
 def _check_dynamic_axes(program: torch.export.ExportedProgram, axis_count: int) -> None:
