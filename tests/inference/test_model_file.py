@@ -268,6 +268,14 @@ def test_a_corrupt_or_incomplete_file_raises(root, classifier):
             load_model(path)
 
 
+def test_a_stored_model_reproduces_its_recorded_timeline():
+    """Never regenerate the model: files of each released format must remain usable."""
+    directory = Path(__file__).parents[1] / "stored/model-1"
+    (expected,) = json.loads((directory / "expected.json").read_text())
+    timeline = load_model(directory / "model.onnx").timeline(directory / "day.mp4")
+    assert_equal_documents(timeline.to_json() | {"video": "day.mp4"}, expected)
+
+
 def test_the_light_requirements_are_among_the_dependencies():
     checkout = Path(__file__).parents[2]
     project = tomllib.loads((checkout / "pyproject.toml").read_text())["project"]

@@ -13,6 +13,7 @@ from tests.inference.helpers import get_score_matrix, run_command
 from tests.synthetic import RECIPE, make_labelled_sequences
 from vidrift import VidriftError, load_model
 from vidrift.backbones.backbone import Backbone
+from vidrift.backbones.optimization.onnx_runtime import export_backbone
 from vidrift.heads import HEADS
 from vidrift.inference import onnx_export
 from vidrift.model_selection.target_types import CLASSES, LABEL_SETS, Calibration
@@ -148,14 +149,17 @@ def test_a_graph_with_backbone_accepts_the_frames_that_its_metadata_describes(co
     assert str(Path(vidrift.__file__).parent).encode() not in Path("model.onnx").read_bytes()
 
 
-def test_a_segment_backbone_with_a_3d_convolution_runs_on_each_step():
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_a_segment_backbone_with_a_3d_convolution_runs_on_each_step(is_stored):
     from onnx import TensorProto, helper
 
     from vidrift.inference.onnx_graph import _build_backbone_node
 
     trunk = torch.nn.Conv3d(3, 4, 2, bias=False)
-    network = onnx_export.SingleStepNetwork(Backbone(trunk, RECIPE, takes_segments=True))
-    frames = np.random.default_rng(0).integers(0, 256, (2, 5, 2, 4, 4, 3), np.uint8)
+    recipe = replace(RECIPE, size=32, sampling=Sampling("fps", 1, 2))
+    backbone = Backbone(trunk, recipe, takes_segments=True).eval()
+    network = export_backbone(backbone) if is_stored else onnx_export.SingleStepNetwork(backbone)
+    frames = np.random.default_rng(0).integers(0, 256, (2, 5, 2, 32, 32, 3), np.uint8)
     graph = helper.make_graph(
         [_build_backbone_node(network, frames.shape[2:])],
         "backbone",
@@ -163,8 +167,9 @@ def test_a_segment_backbone_with_a_3d_convolution_runs_on_each_step():
         [helper.make_tensor_value_info("features", TensorProto.FLOAT, None)],
     )
     model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 20)])
+    assert str(Path(vidrift.__file__).parent).encode() not in model.SerializeToString()
     session = onnxruntime.InferenceSession(model.SerializeToString())
-    expected = network.backbone(torch.tensor(frames).flatten(0, 1)).detach().view(2, 5, 4)
+    expected = backbone(torch.tensor(frames).flatten(0, 1)).detach().view(2, 5, 4)
     np.testing.assert_allclose(session.run(None, {"frames": frames})[0], expected, atol=1e-5)
 
 

@@ -24,6 +24,7 @@ from vidrift.inference.predictor import Predictor
 from vidrift.nn.padding import make_length_mask
 from vidrift.pose.skeleton import is_pose_recipe
 from vidrift.recipe import IMPORTED
+from vidrift.segmentation.heads import StepHead
 from vidrift.video.subject import GEOMETRY_VALUE_COUNT
 
 logger = logging.getLogger(__name__)
@@ -175,6 +176,11 @@ def _collect_arrays(model: Predictor) -> dict[str, np.ndarray]:
     if hasattr(model.head, "get_decoder"):
         decoder_arrays = model.head.get_decoder().to_arrays()
         arrays |= {DECODER_PREFIX + key: array for key, array in decoder_arrays.items()}
+    elif model.head.is_per_step and type(model.head)._predict_spans is not StepHead._predict_spans:
+        raise VidriftError(
+            f"{model.name} decodes its steps with its own code, which a model file cannot contain. "
+            "Omit `with_backbone`, or use a built-in head."
+        )
     return arrays
 
 
