@@ -20,7 +20,12 @@ from vidrift.video import write_video
 CHECKOUT = Path(__file__).resolve().parents[1]
 FPS = 4
 COLORS = {"red": (220, 30, 30), "blue": (30, 30, 220)}
-TRAINING_EVENTS = [(("red", "blue")[n % 2], 1 + 4 * n, 3 + 4 * n) for n in range(6)]
+EVENTS = [(("red", "blue")[n % 2], 1 + 4 * n, 3 + 4 * n) for n in range(6)]
+# The run reads the features of new.mp4 from its cache, and the exported model computes them.
+RECORDINGS = [
+    ("day.mp4", "train", 24, EVENTS),
+    ("new.mp4", "test", 8, [("blue", 1, 3), ("red", 5, 7)]),
+]
 PROBABILITY_TOLERANCE = 0.01
 ENVIRONMENT = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
 
@@ -76,19 +81,20 @@ def compare_timelines(program: Path, model: "vidrift.inference.Model") -> None:
 
 def main() -> None:
     program = create_light_install(Path("light").absolute())
-    write_recording("day.mp4", 24, TRAINING_EVENTS)
-    write_recording("new.mp4", 8, [("red", 1, 3), ("blue", 5, 7)])
-    rows = [f"day.mp4,{label},{start},{end}" for label, start, end in TRAINING_EVENTS]
-    Path("day.csv").write_text("\n".join(["path,label,start,end", *rows]))
+    rows = ["path,split,label,start,end"]
+    for path, split, seconds, events in RECORDINGS:
+        write_recording(path, seconds, events)
+        rows += [f"{path},{split},{label},{start},{end}" for label, start, end in events]
+    Path("events.csv").write_text("\n".join(rows))
     for preset in ("fast", "balanced"):
         print(preset, flush=True)
-        cache = vidrift.extract("day.csv", preset=preset, whole=True, precision="fp32")
+        cache = vidrift.extract("events.csv", preset=preset, whole=True, precision="fp32")
         for head, task, compare_results in [
             ("mean", "classification", compare_labels),
             (None, "segmentation", compare_timelines),
         ]:
-            run = vidrift.train(cache, head, task=task, folds=2)
-            model = vidrift.load_model(run, precision="fp32", keep_features=True)
+            run = vidrift.train(cache, head, task=task)
+            model = vidrift.load_model(run)
             model.export_onnx("model.onnx", with_backbone=True)
             assert sys.prefix.encode() not in Path("model.onnx").read_bytes()
             compare_results(program, model)
