@@ -15,6 +15,7 @@ BENCHMARKS = {
     "reservoir": ["benchmarks.reservoir"],
     "pic": ["benchmarks.pic_layer"],
     "commands": ["benchmarks.commands"],
+    "prediction": ["benchmarks.prediction"],
     "scale": ["benchmarks.scale"],
     "segmentation": ["benchmarks.segmentation", "speed", "--epochs", "25"],
     "search": ["benchmarks.search"],
