@@ -27,7 +27,7 @@ def run_command(source_root: Path, directory: Path, *arguments: object) -> str:
     ).stdout
 
 
-def time_training(source_root: Path, directory: Path, scores: dict[str, float]) -> float:
+def measure_training(source_root: Path, directory: Path, scores: dict[str, float]) -> float:
     """Time a first `train` on a copy of the cache, and record each head's score in `scores`."""
     with tempfile.TemporaryDirectory(dir=directory) as scratch:
         ignored = shutil.ignore_patterns("summaries")  # which older commits store and reuse
@@ -60,7 +60,7 @@ def main() -> None:
         run_command(ROOT, directory, "train", "--head", "sum")  # warms the page cache
         scores: dict[str, dict[str, float]] = {name: {} for name in roots}
         variants = {
-            name: partial(time_training, root, directory, scores[name])
+            name: partial(measure_training, root, directory, scores[name])
             for name, root in roots.items()
         }
         seconds = measure_interleaved(variants, options.rounds)

@@ -117,7 +117,7 @@ def get_threadpool_controller() -> ThreadpoolController:
 
 
 def map_folds[T, R](work: Callable[[T], R], folds: Sequence[T]) -> Iterator[R]:
-    """Yield `work(fold)` in order, from one thread per core.
+    """Yield `work(fold)` in order, from about one thread per core.
 
     Intra-op threads wait for each other after every small operator, so one busy core stalls them
     all. These threads never wait. If the cores do not divide the folds, extra threads keep them

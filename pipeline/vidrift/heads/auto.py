@@ -72,7 +72,7 @@ class AutoHead(Head):
                     test_logits[name, index] = result.logits
         for index, blend in enumerate(blends):
             outputs = [targets.type.activate(test_logits[name, index]) for name in blend]
-            yield FoldResult(_blend_outputs(outputs, blend, targets.type))
+            yield FoldResult(_average_outputs(outputs, blend, targets.type))
 
     def module(self) -> nn.Module:
         members = [head.module() for head in self.heads_]
@@ -126,7 +126,7 @@ class AutoHead(Head):
 
     def _logits(self, clips: Sequences) -> np.ndarray:
         outputs = [head.predict_proba(clips) for head in self.heads_]
-        return _blend_outputs(outputs, self.blend_, self.target_type_)
+        return _average_outputs(outputs, self.blend_, self.target_type_)
 
     def _state(self) -> State:
         state = {"shares": np.array(list(self.blend_.values()))}
@@ -151,11 +151,11 @@ def _fit_blend(logits: dict[str, np.ndarray], targets: Targets) -> dict[str, flo
     system = np.vstack([np.ones(len(errors)), np.stack(errors, 1)])
     weights = nnls(system, np.eye(1, len(system))[0], maxiter=1000)[0]
     weights[weights < min(MIN_BLEND_WEIGHT * weights.sum(), weights.max())] = 0
-    shares = (weights / weights.sum()).tolist()
-    return {name: share for name, share in zip(logits, shares, strict=True) if share}
+    normalized = (weights / weights.sum()).tolist()
+    return {name: weight for name, weight in zip(logits, normalized, strict=True) if weight}
 
 
-def _blend_outputs(
+def _average_outputs(
     outputs: list[np.ndarray], blend: dict[str, float], target_type: TargetType
 ) -> np.ndarray:
     """Return the logits of the weighted mean of the members' probabilities or values."""

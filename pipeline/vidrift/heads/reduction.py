@@ -41,7 +41,7 @@ class ReducedEmbedding(nn.Module):
         `ridge_gain` is the initial norm of each output's ridge part. Its random part has about 0.6.
         """
         super().__init__()
-        standardized = embedding.standardize(descriptors[::2])
+        standardized = embedding.standardize_channels(descriptors[::2])
         axes = fit_principal_subspace(standardized, embedding.width, seed)
         basis = torch.linalg.qr(torch.cat([directions, axes]).T).Q.T
         rms = float((standardized[::4] @ basis.T).square().mean().sqrt()) or 1.0
@@ -100,7 +100,7 @@ def fit_ridge_directions(
     """Return the (outputs, channels) ridge weights from standardized clip means to `y_true`."""
     rows = np.sort(np.random.default_rng(seed).permutation(len(clips))[:MAX_RIDGE_CLIPS])
     means = summarize(Pooling(clips.step_shape[0], "mean"), clips[rows], "cpu")
-    means = embedding.standardize(torch.from_numpy(means)).numpy()
+    means = embedding.standardize_channels(torch.from_numpy(means)).numpy()
     means -= means.mean(0)
     gram = (means @ means.T).astype(float)
     total_variance = gram.trace() / len(gram)

@@ -23,9 +23,9 @@ class Embedding(nn.Module):
 
     def forward(self, steps: Tensor) -> Tensor:
         """(B, T, C, ...) of any float type -> (B, width, T, ...), with channels last in memory."""
-        return self.project(self.standardize(steps.movedim(2, -1))).movedim(-1, 1)
+        return self.project(self.standardize_channels(steps.movedim(2, -1))).movedim(-1, 1)
 
-    def standardize(self, values: Tensor) -> Tensor:
+    def standardize_channels(self, values: Tensor) -> Tensor:
         """Return a standardized, contiguous copy of (..., channels) values."""
         values = values.to(self.mean.dtype, copy=True, memory_format=torch.contiguous_format)
         return values.sub_(self.mean).div_(self.scale)
