@@ -22,6 +22,8 @@ from benchmarks.measure import (
     measure_seconds,
 )
 
+MAX_CLIPS = 48  # two classes
+
 
 def run_command(source: Path, directory: Path, *arguments: object) -> None:
     environment = os.environ | {"PYTHONPATH": str(source / "pipeline")}
@@ -39,11 +41,12 @@ def train_run(source: Path, directory: Path, labels_path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--baseline", metavar="COMMIT")
-    parser.add_argument("--clips", type=int, default=40)
+    parser.add_argument("--clips", type=int, default=MAX_CLIPS)
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
     new_clip, *clips = sorted(DATA_DIRECTORY.glob("workouts/*/*.avi"))
-    rows = [f"{clip},{clip.parent.name}" for clip in clips[: arguments.clips]]
+    clips = clips[: MAX_CLIPS : max(MAX_CLIPS // arguments.clips, 1)]
+    rows = [f"{clip},{clip.parent.name}" for clip in clips]
     with tempfile.TemporaryDirectory() as temporary_directory:
         current, baseline = (Path(temporary_directory, name) for name in ("current", "baseline"))
         current.mkdir()

@@ -2,8 +2,8 @@
 
 import logging
 import warnings
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -159,16 +159,26 @@ def _build_length_check(input_name: str) -> list[NodeProto]:
     ]
 
 
+@contextmanager
+def _suppress_warnings(logger_name: str) -> Iterator[None]:
+    """The exporter's warnings concern its internals, which a user cannot act on."""
+    logger = logging.getLogger(logger_name)
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+@_suppress_warnings("torch.onnx")
+@_suppress_warnings("onnxscript")
 def _convert_module(
     module: nn.Module,
     inputs: dict[str, Tensor],
     output_names: list[str],
     dynamic_shapes: Any = None,
 ) -> ModelProto:
-    # The exporter's warnings concern torch's internals, which a user cannot act on.
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             program: Any = torch.onnx.export(
@@ -184,8 +194,6 @@ def _convert_module(
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise VidriftError(f"torch cannot export this model to ONNX: {cause}") from error
-    finally:
-        logger.setLevel(level)
     try:
         _check_dynamic_axes(program.exported_program, 2 if dynamic_shapes else 0)
     except VidriftError:
