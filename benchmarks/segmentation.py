@@ -1,6 +1,7 @@
 """Accuracy, speed and memory of `train(task="segmentation")`.
 
-python -m benchmarks.segmentation salads          the table in docs/segmentation.md
+python -m benchmarks.segmentation salads          a table in docs/segmentation.md
+python -m benchmarks.segmentation open-field      the other one
 python -m benchmarks.segmentation speed           one fit against MS-TCN at its best epoch
 python -m benchmarks.segmentation scale           time and peak memory for 10 and 100 hours
 python -m benchmarks.segmentation joined CACHE    against --window, on a cache of workouts.csv
@@ -8,6 +9,7 @@ python -m benchmarks.segmentation idle TRAIN TEST the same, on caches of two who
 """
 
 import argparse
+import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -26,7 +28,7 @@ from vidrift.files import write_csv
 from vidrift.runs import Run
 from vidrift.runs.options import TrainOptions
 from vidrift.segmentation.decoding import find_segments
-from vidrift.segmentation.heads import StepHead
+from vidrift.segmentation.heads import ReservoirStepHead, StepHead
 from vidrift.segmentation.heads.neural import CropBatches, TcnStepHead
 from vidrift.segmentation.metrics import score_recording
 from vidrift.segmentation.steps import StepLabels
@@ -86,13 +88,24 @@ def run_salads(directory: Path, heads: Sequence[str], stride: int) -> None:
     for index, cache in enumerate(caches if stride > 1 else ()):
         recordings = ((x[::stride], y[::stride], split) for x, y, split in iter_recordings(cache))
         caches[index] = import_recordings(directory / f"short{index}", recordings, 3)
-    for head in heads:
+    candidates = {f"`{head}`": head for head in heads}
+    if "reservoir" in heads:
+        candidates["`reservoir`, for fixed procedures"] = ReservoirStepHead(
+            center=True, position=True
+        )
+    for title, head in candidates.items():
         results = [
             vidrift.training.cross_validate(cache, head, task="segmentation").evaluation.best
             for cache in caches
         ]
         scores = [[result.mean, *map(result.extra.get, TITLES[1:])] for result in results]
-        print_row(f"vidrift `{head}`", 100 * np.mean(scores, 0))
+        print_row(title, 100 * np.mean(scores, 0))
+
+
+def run_open_field(directory: Path) -> None:
+    cache = vidrift.import_features(DATA_DIRECTORY / "open-field", directory, fps=25)
+    options = ["--task", "segmentation", "--cache", cache.path, "--out", directory / "run"]
+    subprocess.run(list(map(str, build_command("train", *options))), check=True)
 
 
 def run_speed(directory: Path, epochs: int) -> None:
@@ -127,7 +140,7 @@ def run_speed(directory: Path, epochs: int) -> None:
             history.append((seconds, score_labels(self.head, predicted)))
 
     class TimedTcn(TcnStepHead):
-        def _fit_network(self, data, *, is_complete):
+        def _fit_network(self, data):
             self.train_on_batches(self.network_, TimedBatches(self, data, data.is_labelled))
             raise StopIteration
 
@@ -222,7 +235,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("name", choices=["salads", "speed", "scale", "joined", "idle"])
+    parser.add_argument(
+        "name", choices=["salads", "open-field", "speed", "scale", "joined", "idle"]
+    )
     parser.add_argument("caches", nargs="*", type=vidrift.open_cache)
     parser.add_argument("--heads", nargs="+")
     parser.add_argument("--windows", nargs="*", type=float, default=[1, 2, 4])
@@ -237,6 +252,8 @@ def main() -> None:
         directory = Path(temporary)
         if options.name == "salads":
             run_salads(directory, options.heads or ["reservoir"], options.stride)
+        elif options.name == "open-field":
+            run_open_field(directory)
         elif options.name == "speed":
             run_speed(directory, options.epochs)
         elif options.name == "scale":

@@ -1,3 +1,7 @@
+import json
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -50,7 +54,7 @@ def test_a_run_predicts_from_new_track_files(model, tmp_path):
     expected = [simulate_animal(seed)[1].sum() / FPS for seed in (7, 8)]
     totals = [timeline.totals["rear"][1] for timeline in model.timeline(source)]
     assert totals == pytest.approx(expected, rel=0.1)
-    assert model.predict_timelines(source / f"m7{SUFFIX}")[0].totals["rear"][1] == totals[0]
+    assert model.timeline(source / f"m7{SUFFIX}").totals["rear"][1] == totals[0]
     assert model.evaluate(source / "labels.csv").evaluation.best.mean > 0.9
 
 
@@ -60,3 +64,14 @@ def test_an_invalid_track_file_fails_alone(model, tmp_path):
     valid, invalid = model.timeline(source)
     assert not valid.error
     assert "lacks the point(s)" in invalid.error
+
+
+def test_a_stored_pose_run_reproduces_its_probabilities(tmp_path):
+    """tests/stored/pose-1 was written by the release that added it. Never modify it."""
+    directory = shutil.copytree(Path(__file__).parents[1] / "stored/pose-1", tmp_path / "stored")
+    expected = json.loads((directory / "expected.json").read_text())
+    model = vidrift.load_model(directory / "run", cache=tmp_path)
+    for source, values in expected.items():
+        timeline = model.predict_timelines(directory / source)[0]
+        np.testing.assert_allclose(timeline.probabilities[::10], values["probabilities"], atol=5e-3)
+        assert timeline.totals["rear"][1] == pytest.approx(values["seconds"], abs=0.2)

@@ -40,7 +40,9 @@ def test_chunked_decoding_equals_decoding_at_once(monkeypatch):
 
 def test_a_restored_decoder_keeps_a_certain_step_and_drops_a_doubtful_one():
     training_labels = np.arange(40)[:, None] % [2, 2] > 0
-    decoder = StepDecoder.from_labels(training_labels, is_exclusive=False, cost_scale=1, pool=2)
+    decoder = StepDecoder.from_labels(
+        training_labels, np.ones(2, bool), is_exclusive=False, cost_scale=1, pool=2
+    )
     probabilities = np.repeat([[0.01, 0.01], [0.99, 0.6], [0.01, 0.01]], 2, 0)[:5]
     labels = load_decoder(decoder.to_arrays()).decode_recording(probabilities)
     assert np.argwhere(labels).tolist() == [[2, 0], [3, 0]]

@@ -47,3 +47,11 @@ def test_shorter_rarer_or_more_frequent_bouts_are_counted(bout_head, event_steps
     true, predicted = (mask[:, 1:] for mask in masks)
     assert len(find_events(predicted)) == pytest.approx(len(find_events(true)), rel=0.15)
     assert predicted.sum() == pytest.approx(true.sum(), rel=0.15)
+
+
+def test_position_separates_identical_steps_of_a_fixed_procedure():
+    features, labels = make_recordings(9, order=[1, 1, 1, 1], event_steps=12, idle_steps=60)
+    labels = [np.where(np.arange(len(y)) > len(y) / 2, 2 * y, y) for y in labels]
+    head = ReservoirStepHead(position=True).fit(features[1:], labels[1:], classes=CLASSES)
+    is_event = labels[0] > 0
+    assert (head.predict(features[0]).labels.argmax(1) == labels[0])[is_event].mean() > 0.85

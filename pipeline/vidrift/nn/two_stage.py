@@ -20,8 +20,7 @@ SURROUNDING_GAIN = 1.0
 UNIT_COUNT = 1000
 UNIT_INPUTS = 8
 MAX_DEVIATIONS = 3.0
-POSITION_TERMS = 6
-POSITION_GAIN = 4.0
+POSITION_BINS = 50
 
 
 def average_windows(values: Tensor, before: int, after: int) -> Tensor:
@@ -38,6 +37,10 @@ def compute_moving_means(values: Tensor, mask: Tensor, radius: int) -> Tensor:
     return average_windows(values, radius, radius) / fractions
 
 
+def to_position_bins(positions: Tensor) -> Tensor:
+    return (positions * POSITION_BINS).long().clamp(max=POSITION_BINS - 1)
+
+
 def _scale_radii(factors: Sequence[float], event_steps: float) -> list[int]:
     """Return increasing radii of about `factors` times `event_steps`."""
     return [max(round(factor * event_steps), index + 1) for index, factor in enumerate(factors)]
@@ -46,22 +49,19 @@ def _scale_radii(factors: Sequence[float], event_steps: float) -> list[int]:
 class RandomExpansion(nn.Module):
     """Maps each step to a state that no label has influenced.
 
-    The state consists of a bias, standardized statistics, sparse random ReLU units of the local
-    statistics and, with `has_position`, cosines of the relative position. The local statistics
-    are the step, and its moving means and standard deviations. The others are means of the leading
-    principal components before the step, and after it.
+    The state consists of a bias, standardized statistics, and sparse random ReLU units of the local
+    statistics. Those are the step, and its moving means and standard deviations. The other
+    statistics are means of the leading principal components before the step, and after it.
 
     Args:
         channels: The channel count of the input.
         event_steps: The duration of the median event, in steps.
-        has_position: Whether the state describes the position in the recording.
     """
 
-    def __init__(self, channels: int, event_steps: float, has_position: bool) -> None:
+    def __init__(self, channels: int, event_steps: float) -> None:
         super().__init__()
         self.radii = _scale_radii(STATISTIC_RADII, event_steps)
         self.context = math.ceil(SURROUNDING_RADIUS * event_steps)
-        self.has_position = has_position
         self.local_size = channels * (1 + 2 * len(self.radii))
         self.basis = nn.Buffer(torch.zeros(channels, min(channels, SURROUNDING_WIDTH)))
         self.statistic_size = self.local_size + 2 * self.basis.shape[1]
@@ -71,7 +71,7 @@ class RandomExpansion(nn.Module):
         self.unit_inputs = nn.Buffer(torch.zeros(UNIT_COUNT, UNIT_INPUTS, dtype=torch.long))
         self.unit_weights = nn.Buffer(torch.zeros(UNIT_COUNT, UNIT_INPUTS))
         self.unit_biases = nn.Buffer(torch.zeros(UNIT_COUNT))
-        self.state_size = 1 + self.statistic_size + UNIT_COUNT + has_position * POSITION_TERMS
+        self.state_size = 1 + self.statistic_size + UNIT_COUNT
 
     def fit_basis(self, steps: Tensor) -> None:
         """Fit to (count, channels) `steps`. `compute_statistics` depends on the result."""
@@ -110,23 +110,19 @@ class RandomExpansion(nn.Module):
         past = average_windows(components, self.context, 0)
         return [*parts, past, average_windows(components, 0, self.context)]
 
-    def expand(self, statistics: Tensor, positions: Tensor) -> list[Tensor]:
-        """(N, statistic_size), and (N,) from 0 to 1 -> the parts of the (N, state_size) states."""
+    def expand(self, statistics: Tensor) -> list[Tensor]:
+        """(N, statistic_size) -> the parts of the (N, state_size) states."""
         standardized = self._standardize(statistics)
         units = self._sum_unit_inputs(standardized).add_(self.unit_biases).relu_()
-        parts = [torch.ones_like(units[:, :1]), standardized, units]
-        if self.has_position:
-            frequencies = math.pi * torch.arange(1, POSITION_TERMS + 1)
-            parts.append(POSITION_GAIN * torch.cos(positions[:, None] * frequencies))
-        return parts
+        return [torch.ones_like(units[:, :1]), standardized, units]
 
-    def forward(self, steps: Tensor, lengths: Tensor, positions: Tensor, readout: Tensor) -> Tensor:
+    def forward(self, steps: Tensor, lengths: Tensor, readout: Tensor) -> Tensor:
         """Return the (B, T, outputs) product of the states and a (state_size, outputs) `readout`.
 
-        `steps` is (B, T, channels), `lengths` is (B,) and `positions` is (B, T).
+        `steps` is (B, T, channels), and `lengths` is (B,).
         """
         statistics = torch.cat(self.compute_statistics(steps, lengths), 2)
-        parts = self.expand(statistics.flatten(0, 1), positions.flatten())
+        parts = self.expand(statistics.flatten(0, 1))
         blocks = readout.split([part.shape[1] for part in parts])
         products = torch.stack([part @ block for part, block in zip(parts, blocks, strict=True)])
         return products.sum(0).unflatten(0, steps.shape[:2])
@@ -148,17 +144,16 @@ class RandomExpansion(nn.Module):
 class TwoStageNetwork(nn.Module):
     """A linear readout of a `RandomExpansion` gives scores; one of their moving means, logits."""
 
-    def __init__(
-        self, channels: int, class_count: int, event_steps: float, has_position: bool
-    ) -> None:
+    def __init__(self, channels: int, class_count: int, event_steps: float) -> None:
         super().__init__()
-        self.expansion = RandomExpansion(channels, event_steps, has_position)
+        self.expansion = RandomExpansion(channels, event_steps)
         self.score_radii = _scale_radii(SCORE_RADII, event_steps)
         self.context = self.expansion.context + max(self.score_radii)
         self.readout = nn.Buffer(torch.zeros(self.expansion.state_size, class_count))
         input_size = (1 + len(self.score_radii)) * class_count
         self.score_weights = nn.Buffer(torch.zeros(input_size, class_count))
         self.score_biases = nn.Buffer(torch.zeros(class_count))
+        self.position_biases = nn.Buffer(torch.zeros(POSITION_BINS, class_count))
 
     def smooth_scores(self, scores: Tensor, lengths: Tensor) -> Tensor:
         """(B, T, classes) -> (B, T, scales, classes): the scores, and their moving means."""
@@ -167,7 +162,8 @@ class TwoStageNetwork(nn.Module):
         return torch.stack([scores, *means], 2)
 
     def forward(self, steps: Tensor, lengths: Tensor, positions: Tensor) -> Tensor:
-        """(B, T, channels), (B,) and (B, T) -> (B, T, class_count) logits."""
-        scores = self.expansion(steps, lengths, positions, self.readout)
+        """(B, T, channels), (B,) and (B, T) from 0 to 1 -> (B, T, class_count) logits."""
+        scores = self.expansion(steps, lengths, self.readout)
         smoothed = self.smooth_scores(scores, lengths).flatten(2)
-        return smoothed @ self.score_weights + self.score_biases
+        biases = self.score_biases + self.position_biases[to_position_bins(positions)]
+        return smoothed @ self.score_weights + biases

@@ -61,15 +61,21 @@ class StepDecoder(PooledDecoder):
 
     @classmethod
     def from_labels(
-        cls, labels: np.ndarray, is_exclusive: bool, cost_scale: float, pool: int
+        cls,
+        labels: np.ndarray,
+        is_event: np.ndarray,
+        is_exclusive: bool,
+        cost_scale: float,
+        pool: int,
     ) -> Self:
         """Create a decoder for the (steps, classes) mask of training `labels`.
 
-        The most probable label underrepresents rare classes, so the offsets favour those.
+        The most probable label underrepresents rare events, so the offsets favour those.
         """
         present = labels.sum(0)
         counts = present[None] if is_exclusive else np.stack([len(labels) - present, present], 1)
         offsets = BALANCE * np.log(counts.max(1, keepdims=True) / counts.clip(1)) * (counts > 0)
+        offsets *= is_event if is_exclusive else is_event[:, None]
         switch_cost = SWITCH_COST + math.log(counts.shape[1] - 1)
         return cls(offsets.astype(np.float32), cost_scale * switch_cost, pool)
 

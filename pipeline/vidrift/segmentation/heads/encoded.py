@@ -96,6 +96,7 @@ class EncodedStepHead(StepHead):
         )
         self.decoder_: PooledDecoder = StepDecoder.from_labels(
             data.labels[data.is_labelled],
+            self.is_event,
             self.target_type_.is_exclusive,
             cost_scale=min(self.time_scales_.median / MIN_MEDIAN_STEPS, 1),
             pool=self.encoder_.pool,

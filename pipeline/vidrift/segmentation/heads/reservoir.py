@@ -5,11 +5,12 @@ from typing import ClassVar
 
 import numpy as np
 import torch
+from scipy.ndimage import gaussian_filter1d
 from torch import Tensor
 
 from vidrift.heads.constraints import Constraints, Real
 from vidrift.nn.seeding import set_temporary_seed
-from vidrift.nn.two_stage import TwoStageNetwork
+from vidrift.nn.two_stage import POSITION_BINS, TwoStageNetwork, to_position_bins
 from vidrift.segmentation.decoding import BALANCE
 from vidrift.segmentation.heads.encoded import EncodedStepHead
 from vidrift.segmentation.heads.readouts import fit_ridge_readouts, fit_score_readout
@@ -27,6 +28,8 @@ MAX_FIT_ROWS = 2000  # for the expansion's scales
 TOTAL_PENALTY = 800.0  # on the sum over steps, so it matters more when there are few
 SPEED_FACTOR = 3
 FAST_WEIGHT = 0.5
+POSITION_SMOOTHING_BINS = 2
+MIN_POSITION_RATIO = 0.1
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -72,11 +75,13 @@ class ReservoirStepHead(EncodedStepHead):
 
     def build_network(self, channels: int, class_count: int) -> TwoStageNetwork:
         event_steps = min(self.time_scales_.median / self.time_scales_.pool, MAX_EVENT_STEPS)
-        return TwoStageNetwork(channels, class_count, event_steps, bool(self.position))
+        return TwoStageNetwork(channels, class_count, event_steps)
 
     @torch.no_grad()
     def _fit_network(self, data: TrainingSet) -> tuple[np.ndarray, np.ndarray]:
         network = self.network_
+        if self.position:
+            network.position_biases.copy_(torch.from_numpy(_compute_position_ratios(data)).log())
         original_count = len(data.labels)
         event_count = len(find_events(data.labels[:, self.is_event]))
         data = data.add_accelerated_copies(SPEED_FACTOR).include_missing_classes()
@@ -87,8 +92,8 @@ class ReservoirStepHead(EncodedStepHead):
         fold_readouts = self._fit_first_stage(data, weights)
 
         def compute_scores(chunk: Chunk) -> np.ndarray:
-            steps, lengths, positions = self.get_inputs(chunk)
-            scores = network.expansion(steps, lengths, positions, fold_readouts)
+            steps, lengths, _ = self.get_inputs(chunk)
+            scores = network.expansion(steps, lengths, fold_readouts)
             scores = torch.cat(scores.split(len(self.classes_), 2))  # with a row for each fold
             smoothed = network.smooth_scores(scores, lengths.expand(len(scores)))
             return smoothed[:, chunk.core].numpy()
@@ -116,17 +121,16 @@ class ReservoirStepHead(EncodedStepHead):
         stride = -(-len(rows) // MAX_FIT_ROWS)
         steps = [self.get_inputs(c)[0][0, indices] for c, indices in data.locate(rows[::stride])]
         expansion.fit_basis(torch.cat(steps))
-        statistics, positions = [], []
+        statistics = []
         for chunk, indices in data.locate(rows):
-            chunk_steps, lengths, chunk_positions = self.get_inputs(chunk)
+            chunk_steps, lengths, _ = self.get_inputs(chunk)
             parts = expansion.compute_statistics(chunk_steps, lengths)
             statistics.append(torch.cat([part[0, indices] for part in parts], 1))
-            positions.append(chunk_positions[0, indices])
         joined = torch.cat(statistics)
         with set_temporary_seed(self.seed):
             expansion.fit_units(joined[::stride])
         readouts = fit_ridge_readouts(
-            torch.cat(expansion.expand(joined, torch.cat(positions)), 1).numpy(),
+            torch.cat(expansion.expand(joined), 1).numpy(),
             data.labels[rows],
             sample_weights,
             [np.ones(len(rows), bool), *(train[rows] for train, _ in data.splits)],
@@ -134,3 +138,14 @@ class ReservoirStepHead(EncodedStepHead):
         )
         self.network_.readout.copy_(torch.from_numpy(readouts[0]))
         return torch.from_numpy(np.hstack(readouts[1:]))
+
+
+def _compute_position_ratios(data: TrainingSet) -> np.ndarray:
+    """Return each class's frequency in each of POSITION_BINS, relative to its overall one."""
+    bins = to_position_bins(torch.cat([chunk.positions[chunk.core] for chunk in data.chunks]))
+    counts = np.zeros((POSITION_BINS, data.labels.shape[1] + 1))
+    np.add.at(counts, bins.numpy(), np.column_stack([data.labels, data.is_labelled]))
+    smoothed = gaussian_filter1d(counts, POSITION_SMOOTHING_BINS, axis=0) + 1e-6 * counts.sum(0)
+    fractions = (smoothed + 1e-9) / (smoothed + 1e-9).sum(0)
+    ratios = fractions[:, :-1] / fractions[:, -1:]
+    return MIN_POSITION_RATIO + (1 - MIN_POSITION_RATIO) * ratios

@@ -15,7 +15,7 @@ from vidrift.segmentation.timeline import find_runs
 
 CHUNK_STEPS = 4096  # after pooling
 READ_VALUES = 2**22
-MAX_VALIDATION_VALUES = 2**19  # steps times classes
+MAX_VALIDATION_VALUES = 2**18  # steps times classes
 ENCODER_SAMPLE_STEPS, MAX_SNIPPET_STEPS = 6000, 8
 
 
