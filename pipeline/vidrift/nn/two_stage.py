@@ -1,6 +1,5 @@
 """The default per-step network: a fixed random expansion of moving statistics, and two readouts."""
 
-import math
 from collections.abc import Sequence
 
 import torch
@@ -13,10 +12,9 @@ from vidrift.nn.step_encoder import compute_inverse_stds
 
 # Radii of windows, relative to the median event.
 STATISTIC_RADII = (0.125, 0.5)
-SURROUNDING_RADIUS = 2.0
+SURROUNDING_RADII = (0.5, 2.0, 5.0)
 SCORE_RADII = (0.125, 0.375, 1.125)
 SURROUNDING_WIDTH = 48
-SURROUNDING_GAIN = 1.0
 UNIT_COUNT = 1000
 UNIT_INPUTS = 8
 MAX_DEVIATIONS = 3.0
@@ -61,10 +59,11 @@ class RandomExpansion(nn.Module):
     def __init__(self, channels: int, event_steps: float) -> None:
         super().__init__()
         self.radii = _scale_radii(STATISTIC_RADII, event_steps)
-        self.context = math.ceil(SURROUNDING_RADIUS * event_steps)
+        self.surrounding_radii = _scale_radii(SURROUNDING_RADII, event_steps)
+        self.context = max(self.surrounding_radii)
         self.local_size = channels * (1 + 2 * len(self.radii))
         self.basis = nn.Buffer(torch.zeros(channels, min(channels, SURROUNDING_WIDTH)))
-        self.statistic_size = self.local_size + 2 * self.basis.shape[1]
+        self.statistic_size = self.local_size + 2 * len(SURROUNDING_RADII) * self.basis.shape[1]
         self.means = nn.Buffer(torch.zeros(self.statistic_size))
         self.scales = nn.Buffer(torch.ones(self.statistic_size))
         self.gains = nn.Buffer(torch.ones(self.statistic_size))
@@ -85,11 +84,8 @@ class RandomExpansion(nn.Module):
         # Each statistic gets the scale of its channel, so minor components remain minor.
         stds = statistics.std(0, correction=0)
         channel_stds = stds[: len(self.basis)].repeat(1 + 2 * len(self.radii))
-        for block, gain, block_stds in (
-            (slice(self.local_size), 1.0, channel_stds),
-            (slice(self.local_size, None), SURROUNDING_GAIN, stds[self.local_size :]),
-        ):
-            self.gains[block] = gain * block_stds / block_stds.square().mean().sqrt().clamp(1e-6)
+        blocks = (channel_stds, stds[self.local_size :])
+        self.gains.copy_(torch.cat([b / b.square().mean().sqrt().clamp(1e-6) for b in blocks]))
         self.unit_inputs.random_(self.local_size)
         self.unit_weights.normal_()
         sums = self._sum_unit_inputs(self._standardize(statistics))
@@ -107,8 +103,10 @@ class RandomExpansion(nn.Module):
             parts += [means, variances.clamp_(1e-4).sqrt_()]
         # Steps beyond the recording count as the training mean, so a stream needs no future.
         components = steps @ self.basis
-        past = average_windows(components, self.context, 0)
-        return [*parts, past, average_windows(components, 0, self.context)]
+        for radius in self.surrounding_radii:
+            parts.append(average_windows(components, radius, 0))
+            parts.append(average_windows(components, 0, radius))
+        return parts
 
     def expand(self, statistics: Tensor) -> list[Tensor]:
         """(N, statistic_size) -> the parts of the (N, state_size) states."""

@@ -17,7 +17,7 @@ CHUNK_STEPS, CHUNK_CONTEXT = 1024, 128  # long sequences are decoded as overlapp
 MAX_BATCH_VALUES = 2**22
 MIN_PROBABILITY = 1e-9
 SWITCH_COST = 1.0  # in nats, in addition to the log of the number of other states
-BALANCE = 0.25  # a class is weighted by its frequency to the power of -BALANCE
+RARITY_EXPONENT = 0.35  # an event's probability is multiplied by frequency ** -RARITY_EXPONENT
 
 
 def find_segments(states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -74,7 +74,9 @@ class StepDecoder(PooledDecoder):
         """
         present = labels.sum(0)
         counts = present[None] if is_exclusive else np.stack([len(labels) - present, present], 1)
-        offsets = BALANCE * np.log(counts.max(1, keepdims=True) / counts.clip(1)) * (counts > 0)
+        offsets = (
+            RARITY_EXPONENT * np.log(counts.max(1, keepdims=True) / counts.clip(1)) * (counts > 0)
+        )
         offsets *= is_event if is_exclusive else is_event[:, None]
         switch_cost = SWITCH_COST + math.log(counts.shape[1] - 1)
         return cls(offsets.astype(np.float32), cost_scale * switch_cost, pool)

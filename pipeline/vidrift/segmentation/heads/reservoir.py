@@ -11,7 +11,6 @@ from torch import Tensor
 from vidrift.heads.constraints import Constraints, Real
 from vidrift.nn.seeding import set_temporary_seed
 from vidrift.nn.two_stage import POSITION_BINS, TwoStageNetwork, to_position_bins
-from vidrift.segmentation.decoding import BALANCE
 from vidrift.segmentation.heads.encoded import EncodedStepHead
 from vidrift.segmentation.heads.readouts import fit_ridge_readouts, fit_score_readout
 from vidrift.segmentation.heads.training_set import (
@@ -26,6 +25,7 @@ MAX_EVENT_STEPS = 48  # limits the windows, if a class of short events prevents 
 MAX_ROWS = 16_000  # each readout is fitted to a weighted sample of the steps
 MAX_FIT_ROWS = 2000  # for the expansion's scales
 TOTAL_PENALTY = 800.0  # on the sum over steps, so it matters more when there are few
+BALANCE = 0.25
 SPEED_FACTOR = 3
 FAST_WEIGHT = 0.5
 POSITION_SMOOTHING_BINS = 2
