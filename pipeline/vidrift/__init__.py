@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from vidrift.training import train as train
     from vidrift.video import read_frames as read_frames
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Imported lazily: torch takes seconds to import, and decode workers must not load it.
 _EXPORTS = {

@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
-from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import ClassifierTags, RegressorTags, Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -104,6 +103,8 @@ class Head(BaseHead):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy, or for regression R², as scikit-learn's estimators do."""
+        from sklearn.metrics import accuracy_score, r2_score  # slow, and `train` does not need it
+
         compute_score = r2_score if self.task == REGRESSION else accuracy_score
         return float(compute_score(y, self.predict(X), sample_weight=sample_weight))
 
