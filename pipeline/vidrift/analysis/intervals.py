@@ -70,12 +70,12 @@ def estimate_difference(first: Sample, second: Sample) -> Estimate:
     degrees = np.array([sample.degrees_of_freedom for sample in samples])
     welch_degrees = variances.sum() ** 2 / (variances**2 / degrees).sum()
     pairs = [(v, second.values[name]) for name, v in first.values.items() if name in second.values]
-    if len(pairs) < min(MIN_PAIR_COUNT, sizes.max()):
+    if len(pairs) < min(MIN_PAIR_COUNT, int(sizes.max())):
         return _make_estimate(difference, variances.sum(), welch_degrees)
     matrix = np.cov(np.transpose(pairs))
     correlation = matrix[0, 1] / math.sqrt(matrix[0, 0] * matrix[1, 1] or math.inf)
     covariance = correlation * len(pairs) * math.sqrt(sampling_variances.prod() / sizes.prod())
-    paired_degrees = min(len(pairs) - 1, degrees.min())
+    paired_degrees = min(len(pairs) - 1, float(degrees.min()))
     unpaired_fraction = 1 - 2 * len(pairs) / sizes.sum()
     degrees_of_freedom = paired_degrees + unpaired_fraction * (welch_degrees - paired_degrees)
     return _make_estimate(difference, variances.sum() - 2 * covariance, degrees_of_freedom)

@@ -39,7 +39,7 @@ def _list_rows(parts: Parts) -> list[LabelRow]:
 
 def infer_raters(rows: list[LabelRow]) -> list[LabelRow]:
     """Where files or observations label the same time of a video, each is a rater."""
-    raters = {}
+    raters: dict[tuple[object, ...], str] = {}
     for parts in _iter_divided_recordings(rows):
         items = _list_rows(parts)
         if len({row.rater for row in items} - {None}) > 1:
@@ -105,7 +105,8 @@ def _get_part_names(keys: list[SourceLocation]) -> dict[SourceLocation, str]:
 
 def combine_unwatched_time(rows: list[LabelRow]) -> list[LabelRow]:
     """If a video was labelled in parts, only the time that no part covers is unwatched."""
-    replaced, combined = set(), []
+    replaced: set[int] = set()
+    combined = []
     for parts in _iter_divided_recordings(rows):
         unwatched = {
             key: [row for row in items if row.labels == (UNWATCHED,)]

@@ -26,7 +26,7 @@ def parse_scores(
     if not _is_score_column(values, columns):
         return None
     decimal_format = DecimalFormat(values, columns.header.delimiter)
-    scores = {}
+    scores: dict[str, tuple[str, ...]] = {}
     for cell, text in texts.items():
         scores[cell] = () if text in NULLS else (normalize_number(text),)
         if text not in values:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import colormaps
@@ -90,7 +90,7 @@ def plot_ethogram(rows: Sequence[EthogramRow]) -> Figure:
     set_time_axis(axes, end)
     has_more = any(row.bouts.keys() - set(classes) for row in rows)
     names = [*map(truncate_name, classes), "background" + " or rarer" * has_more, "not scored"]
-    colors = [*COLORS[: len(classes)], BACKGROUND_COLOR, "white"]
+    colors: list[Any] = [*COLORS[: len(classes)], BACKGROUND_COLOR, "white"]
     handles = [Patch(facecolor=color, edgecolor="0.7", linewidth=0.5) for color in colors]
     figure.legend(handles, names, loc="outside upper center", ncols=5, frameon=False)
     return figure
