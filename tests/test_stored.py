@@ -61,3 +61,19 @@ def test_stored_segmentation_heads_reproduce_their_recorded_totals(tmp_path):
         totals = model.timeline(directory / "segmentation/features")[0].totals
         for name, (_, seconds) in expected.items():
             assert totals[name][1] == pytest.approx(seconds, abs=0.5), (head, name)
+
+
+def test_stored_runs_of_format_3_reproduce_their_recorded_predictions(tmp_path):
+    """They were trained on the caches of format-2."""
+    stored = shutil.copytree(Path(__file__).parent / "stored", tmp_path / "stored")
+    runs, features = stored / "run-3", stored / "format-2/features"
+    expected = json.loads((runs / "expected.json").read_text())
+    for head, scores in expected["scores"].items():
+        prediction = vidrift.load_model(runs / "clips", head).predict(features)[0]
+        assert prediction.scores == pytest.approx(scores, abs=1e-3), head
+    prediction = vidrift.load_model(runs / "regression").predict(features)[0]
+    values = [prediction.value, prediction.low, prediction.high]
+    assert values == pytest.approx(expected["regression"], abs=1e-3)
+    model = vidrift.load_model(runs / "windows")
+    timeline = model.timeline(stored / "format-2/segmentation/features")[0]
+    np.testing.assert_allclose(timeline.probabilities[::15], expected["windows"], atol=1e-3)

@@ -76,8 +76,8 @@ def render_recordings(output_directory: Path, count: int = 4, seconds: float = 6
         The path of events.csv, whose columns are path, label, start and end.
 
     Example:
-        >>> cache = vidrift.extract(render_recordings(Path("recordings")), whole=True)
-        >>> run = vidrift.train(cache, task="segmentation")
+        >>> render_recordings(Path("recordings"), count=2, seconds=16).name
+        'events.csv'
     """
     rows: list[Sequence[object]] = [["path", "label", "start", "end"]]
     for index in range(count):

@@ -38,7 +38,7 @@ class CacheContext(NamedTuple):
 
     Example:
         >>> context = CacheContext(cache.fingerprints, cache.recipe.reading)
-        >>> manifest = read_manifest("frames.csv", check_files=False, cache_context=context)
+        >>> manifest = read_manifest("labels.csv", check_files=False, cache_context=context)
     """
 
     paths: Collection[str] = ()
@@ -93,9 +93,9 @@ def read_manifest(
             result. One message lists the errors of all rows.
 
     Example:
-        >>> manifest = vidrift.read_manifest("labels.csv", videos="videos/", group_by="mouse[0-9]+")
-        >>> manifest.classes, manifest.clips[0].id
-        (['groom', 'rear'], 'mouse1_day1.mp4@12.5-19')
+        >>> manifest = vidrift.read_manifest("labels.csv", videos="recordings/", group_by="day.")
+        >>> manifest.clips[0].id, manifest.clips[0].group
+        ('day1.mp4@...', 'day1')
     """
     paths = [
         _expand_path(item, must_exist=check_files or not is_video(str(item)))

@@ -180,7 +180,7 @@ class ReadOptions:
             stored, since `Recipe.read_options` derives it.
 
     Example:
-        >>> DecodePool(options=ReadOptions(frame_rate=30, image_pattern="img_*.jpg"))
+        >>> options = ReadOptions(frame_rate=30, image_pattern="img_*.jpg")
     """
 
     frame_rate: float | None = None
@@ -243,8 +243,8 @@ class Framing:
             depends on other frames. So `read_frames` applies it, and `frame_picture` does not.
 
     Example:
-        >>> metadata = model.export_onnx("model.onnx", with_backbone=True)
-        >>> image = vidrift.video.frame_picture(rgb, Framing(**metadata["framing"]))
+        >>> vidrift.video.frame_picture(np.zeros((90, 160, 3), np.uint8), Framing(64)).shape
+        (64, 64, 3)
     """
 
     size: int = 224

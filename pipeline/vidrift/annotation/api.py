@@ -66,8 +66,8 @@ def annotate(
         VidriftError: If the source, the labels or an option is invalid.
 
     Example:
-        >>> labels = vidrift.annotate("recordings/", preset="fast")
-        >>> vidrift.train(labels=labels, task="segmentation")
+        >>> labels = vidrift.annotate("recordings/", preset="fast")  # doctest: +SKIP
+        >>> vidrift.train(labels=labels, task="segmentation")  # doctest: +SKIP
     """
     with (
         open_listener(port) as listener,

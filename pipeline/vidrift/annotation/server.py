@@ -35,7 +35,7 @@ class AnnotationServer:
     """A context manager that serves `session` through `listener`.
 
     Example:
-        >>> with AnnotationServer(session, open_listener()) as server:
+        >>> with AnnotationServer(session, open_listener()) as server:  # doctest: +SKIP
         ...     print(server.url)
         ...     server.wait()
     """

@@ -50,6 +50,7 @@ class AnnotationSession:
         import_options: How to read an imported file.
 
     Example:
+        >>> cache = vidrift.open_cache("events")
         >>> with AnnotationSession(cache, Path("labels.csv"), "segmentation") as session:
         ...     session.editor.create_class("groom")
         ...     session.editor.set_label(session.items[0].key, (2.0, 5.5), "groom")

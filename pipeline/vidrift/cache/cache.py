@@ -66,8 +66,8 @@ class Cache(Mapping[str, np.ndarray]):
 
     Example:
         >>> cache = vidrift.open_cache("features")
-        >>> cache["cat/1.mp4"].shape
-        (50, 2048)
+        >>> cache["spin/00.mp4"].shape
+        (12, 512)
     """
 
     extraction: ExtractionResult | None = None
@@ -141,8 +141,8 @@ class Cache(Mapping[str, np.ndarray]):
             Seconds from the start of the video, with shape (steps,).
 
         Example:
-            >>> cache.times("day1.mp4@2-3")
-            array([2. , 2.2, 2.4, 2.6, 2.8])
+            >>> cache.times("spin/00.mp4")[:3].round(1)
+            array([0. , 0.2, 0.4])
         """
         steps = self.get_step_range(clip := self.clips[clip_id])
         return self.get_track(clip).times[steps.start : steps.stop].copy()

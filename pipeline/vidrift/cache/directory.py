@@ -67,7 +67,7 @@ class CacheDirectory:
 
     Example:
         >>> [directory.read_recipe().backbone for directory in CacheDirectory.find_all("features")]
-        ['resnet50', 'resnet18']
+        ['resnet18']
     """
 
     path: Path

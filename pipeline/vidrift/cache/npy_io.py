@@ -91,8 +91,8 @@ def import_features(
             a row of `labels` matches no file, or intervals are given without `fps`.
 
     Example:
-        >>> cache = vidrift.import_features("arrays/", labels="labels.csv", fps=3)
-        >>> run = vidrift.train(cache)
+        >>> cache = vidrift.import_features("arrays/", fps=5)
+        >>> run = vidrift.train(cache, "mean")
     """
     root = Path(source).expanduser().resolve()
     files = scan_directory(str(root)).other_files if root.is_dir() else []
@@ -185,8 +185,8 @@ def export_features(cache: Cache, output_directory: PathLike) -> int:
         VidriftError: If `output_directory` is a file or is not empty.
 
     Example:
-        >>> export_features(vidrift.open_cache("features"), "arrays/")
-        40
+        >>> export_features(vidrift.open_cache("features"), "exported/")
+        20
     """
     root = Path(output_directory).expanduser()
     if root.exists() and (root.is_file() or any(root.iterdir())):

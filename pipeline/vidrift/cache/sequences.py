@@ -30,7 +30,7 @@ class Sequences:
     Example:
         >>> X = vidrift.open_cache("features").sequences()
         >>> X[:10].lengths.shape, X[0].shape
-        ((10,), (50, 2048))
+        ((10,), (12, 512))
     """
 
     def __init__(self, source: SequenceSource, rows: np.ndarray | None = None) -> None:

@@ -138,7 +138,7 @@ class Manifest:
     Example:
         >>> manifest = vidrift.read_manifest("videos/")
         >>> len(manifest), manifest.classes
-        (40, ['cat', 'dog'])
+        (20, ['grow', 'pulse', 'shrink', 'spin'])
     """
 
     name: str

@@ -30,7 +30,7 @@ def match_clips(labels: Manifest, known_paths: Iterable[str]) -> Manifest:
         VidriftError: If a clip matches no path or several, or two videos match the same path.
 
     Example:
-        >>> labels = vidrift.read_manifest("labels.csv", check_files=False)
+        >>> labels = vidrift.read_manifest("videos/")
         >>> cache = cache.with_manifest(match_clips(labels, cache.fingerprints))
     """
     known = {path.replace(os.sep, "/"): path for path in known_paths}

@@ -55,7 +55,7 @@ class FineTuneResult:
         losses: The training loss of each epoch.
 
     Example:
-        >>> cache = vidrift.extract("videos/", weights=vidrift.finetune("videos/"))
+        >>> weights = vidrift.finetune("videos/").weights  # doctest: +SKIP
     """
 
     path: Path
@@ -130,8 +130,8 @@ def finetune(
         VidriftError: If an argument is invalid, or there are too few labelled recordings.
 
     Example:
-        >>> tuned = vidrift.finetune("videos/", "tuned.safetensors", backbone="resnet18")
-        >>> run = vidrift.train(vidrift.extract("videos/", weights=tuned))
+        >>> tuned = vidrift.finetune("videos/", backbone="resnet18", size=32, epochs=1)
+        >>> cache = vidrift.extract("videos/", weights=tuned, frames=2)
     """
     out, weights = Path(out).expanduser(), Path(weights).expanduser() if weights else None
     if out.is_dir():

@@ -33,7 +33,8 @@ class Head(BaseHead):
 
     Example:
         >>> vidrift.make_head("motion").fit(clips, labels).save("head.safetensors")
-        >>> probabilities = Head.load("head.safetensors").predict_proba(new_clips)
+        >>> Head.load("head.safetensors").predict_proba(clips[:2]).shape
+        (2, 4)
     """
 
     task: str = CLASSIFICATION

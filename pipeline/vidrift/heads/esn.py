@@ -83,8 +83,8 @@ class EsnHead(SummaryHead):
             VidriftError: If the head has `bidirectional`, `interval` or `length` set.
 
         Example:
-            >>> stream = head.stream(memory=25)
-            >>> probabilities = [stream.step(feature) for feature in steps]
+            >>> stream = vidrift.make_head("esn-ridge").fit(clips, labels).stream(memory=25)
+            >>> probabilities = [stream.step(feature) for feature in clips[0]]
         """
         check_is_fitted(self)
         if self.bidirectional or tuple(self.interval) != (0, 1) or self.summary_.length:
@@ -176,8 +176,9 @@ class EsnRidgeHead(EsnHead, RidgeHead):
             VidriftError: If the head was already fitted on more than 20,000 clips.
 
         Example:
-            >>> head = vidrift.make_head("esn-ridge").partial_fit(first_clips, first_labels)
-            >>> head.partial_fit(later_clips, later_labels)
+            >>> head = vidrift.make_head("esn-ridge").partial_fit(clips[:10], labels[:10])
+            >>> len(head.partial_fit(clips[10:], labels[10:]).classes_)
+            4
         """
         clips = as_sequences(X)
         new_classes, new = encode_targets(y, groups, len(clips), self.task, 1)

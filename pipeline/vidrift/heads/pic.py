@@ -72,6 +72,7 @@ class PicFamilyHead(TrainedHead):
             One (steps, keys) array per clip. On a grid, it is the maximum over the cells.
 
         Example:
+            >>> head = vidrift.make_head("pic", epochs=2).fit(clips, labels)
             >>> peak_steps = head.concept_activations(clips)[0].argmax(0)
         """
         check_is_fitted(self)

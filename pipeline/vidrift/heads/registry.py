@@ -76,7 +76,7 @@ def register_head(name: str, cls: type) -> None:
         ...     def forward(self, steps, lengths):
         ...         return super().forward(steps.sum(1) / lengths[:, None])
         >>> vidrift.register_head("mean-linear", MeanLinear)
-        >>> run = vidrift.train("features", "mean-linear")
+        >>> run = vidrift.train("features", "mean-linear", epochs=2)
     """
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w.:-]*", name):
         raise VidriftError(f"The head name {name!r} is invalid. Use letters, digits and _-.: only.")

@@ -55,6 +55,7 @@ class RidgeHead(SummaryHead):
         class_weight: "balanced" gives every class the same total weight; None, every clip.
 
     Example:
+        >>> from vidrift.nn.summaries import Pooling
         >>> class PeakHead(RidgeHead):
         ...     def make_summary(self, step_shape):
         ...         return Pooling(step_shape[0], "max")

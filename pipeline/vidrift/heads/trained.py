@@ -91,6 +91,7 @@ class TrainedHead(NetworkHead):
         checkpoint: A directory to save to after each epoch, and to resume from.
 
     Example:
+        >>> from vidrift.nn.lstm import MeanLstm
         >>> class RecurrentHead(TrainedHead):
         ...     def _layers(self, channels, classes):
         ...         return MeanLstm(channels, units=64), torch.nn.Linear(64, classes)

@@ -43,7 +43,7 @@ class Model(Predictor):
 
     Example:
         >>> vidrift.load_model("runs/first").predict("new.mp4").label
-        'cat'
+        'spin'
     """
 
     @overload
@@ -65,9 +65,9 @@ class Model(Predictor):
 
         Example:
             >>> model.predict("new.mp4").label
-            'cat'
-            >>> [prediction.label for prediction in model.predict(["a.mp4", "b.mp4"])]
-            ['cat', 'dog']
+            'spin'
+            >>> len(model.predict(["new.mp4", "videos/"]))
+            21
         """
         return _unpack_single_video(source, self.predict_all(source, **options))
 
@@ -89,8 +89,8 @@ class Model(Predictor):
             One prediction per clip, in order. That of an unreadable clip has an `error`.
 
         Example:
-            >>> {item.video: item.label for item in model.predict_all("new/")}
-            {'new/a.mp4': 'cat', 'new/b.mp4': 'dog'}
+            >>> {item.video: item.label for item in model.predict_all("new.mp4")}
+            {'new.mp4': 'spin'}
         """
         inputs = SourceReader(self.recipes, self.training.crops, crop, videos).read_clips(sources)
         with self.provider.open_clips(inputs) as results:
@@ -122,8 +122,7 @@ class Model(Predictor):
             VideoError: If `source` is one video file that cannot be read.
 
         Example:
-            >>> model.timeline("day2.mp4", window=2, hop=0.5).totals["dig"]
-            (3, 12.5)
+            >>> count, seconds = model.timeline("day2.mp4", window=2, hop=0.5).totals["spin"]
         """
         return _unpack_single_video(source, self.predict_timelines(source, **options))
 
@@ -154,8 +153,8 @@ class Model(Predictor):
             One timeline per recording. That of an unreadable recording has an `error`.
 
         Example:
-            >>> [len(timeline.intervals) for timeline in model.predict_timelines("recordings/")]
-            [7, 12]
+            >>> [timeline.intervals[-1].end for timeline in model.predict_timelines("recordings/")]
+            [16.0, 16.0]
         """
         from vidrift.inference.timelines import check_background, make_timelines
 
@@ -189,8 +188,7 @@ class Model(Predictor):
             VidriftError: If a class is unknown to the model, or no clip remains to be scored.
 
         Example:
-            >>> model.evaluate("other-camera/").evaluation.best.mean
-            0.84
+            >>> accuracy = model.evaluate("other-camera/").evaluation.best.mean
         """
         self.require_run("an evaluation")
         from vidrift.inference.evaluation import evaluate_model
@@ -219,7 +217,7 @@ class Model(Predictor):
             A generator of one prediction per step.
 
         Example:
-            >>> for step in model.watch(0):
+            >>> for step in model.watch("new.mp4"):
             ...     print(step.seconds, step.prediction.label)
         """
         self.require_run("a stream")
@@ -243,7 +241,7 @@ class Model(Predictor):
 
         Example:
             >>> model.export_onnx("head.onnx")["inputs"]
-            {'features': ['batch', 'steps', 2048], 'length': ['batch']}
+            {'features': ['batch', 'steps', 512], 'length': ['batch']}
         """
         self.require_run("another export")
         from vidrift.inference.onnx_export import export_model
@@ -293,7 +291,7 @@ def load_model(
     Example:
         >>> model = vidrift.load_model("runs/first")
         >>> model.predict("new.mp4").label
-        'cat'
+        'spin'
     """
     options = (head, device, cache, keep_features, precision)
     if isinstance(run, str | os.PathLike) and _is_model_file(Path(run).expanduser()):

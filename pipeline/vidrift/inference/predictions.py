@@ -26,8 +26,8 @@ class Prediction:
 
     Example:
         >>> prediction = model.predict("new.mp4")
-        >>> prediction.scores[prediction.label]
-        0.93
+        >>> prediction.scores[prediction.label] == max(prediction.scores.values())
+        True
     """
 
     video: str

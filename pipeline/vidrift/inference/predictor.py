@@ -80,8 +80,8 @@ class Predictor:
             each row is the mean over the clip's steps. For regression, it is the one value.
 
         Example:
-            >>> model.probabilities([cache["cats/1.mp4"]]).shape
-            (1, 2)
+            >>> model.probabilities([cache["spin/00.mp4"]]).shape
+            (1, 4)
         """
         if self.head.is_per_step:
             predictions = map(self.head.predict, as_sequences(features))

@@ -39,8 +39,8 @@ class StreamPrediction(NamedTuple):
         dropped: How many steps have been skipped so far.
 
     Example:
-        >>> next(model.watch("day2.mp4")).prediction.label
-        'background'
+        >>> next(model.watch("day2.mp4")).seconds
+        0.0
     """
 
     seconds: float

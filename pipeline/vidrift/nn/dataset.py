@@ -33,9 +33,10 @@ class CacheDataset(Dataset[tuple[Tensor, Tensor]]):
 
     Example:
         >>> dataset = CacheDataset("features")
-        >>> loader = DataLoader(dataset, batch_size=32, shuffle=True, collate_fn=dataset.collate)
-        >>> for steps, lengths, targets in loader:
-        ...     loss = torch.nn.functional.cross_entropy(network(steps, lengths), targets)
+        >>> loader = torch.utils.data.DataLoader(dataset, 8, collate_fn=dataset.collate)
+        >>> steps, lengths, targets = next(iter(loader))
+        >>> steps.shape
+        torch.Size([8, 12, 512])
     """
 
     def __init__(self, cache: Cache | PathLike, clip_ids: Sequence[str] | None = None) -> None:

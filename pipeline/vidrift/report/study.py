@@ -39,7 +39,8 @@ class Study:
         notes: How the clips were split, and caveats.
 
     Example:
-        >>> study = run_study("depth", Task.from_cache("features"))
+        >>> from vidrift.training.studies import Task, run_study
+        >>> study = run_study("permutation", Task.from_cache("features"), ["mean"])
         >>> study.table(), study.records(), study.notes
     """
 

@@ -170,7 +170,8 @@ def suggest_clips(
 
     Example:
         >>> cache = vidrift.extract("videos/")
-        >>> labels = {clip: input(clip) for clip in vidrift.suggest_clips(cache, {}, count=20)}
+        >>> first = vidrift.suggest_clips(cache, {}, count=8)
+        >>> labels = {clip: clip.split("/")[0] for clip in first}
         >>> vidrift.suggest_clips(cache, labels)
     """
     check_number("`count`", count, 0, integer=True)

@@ -40,7 +40,7 @@ def search(
             text encoder for `text`.
 
     Example:
-        >>> for result in vidrift.search("features", text="a dog digs", top=3):
+        >>> for result in vidrift.search("features", example="spin/00.mp4", top=3):
         ...     print(result.video, result.start, result.end, result.score)
     """
     cache = open_cache(cache)

@@ -36,7 +36,7 @@ def write_labels(
         VidriftError: If `path` exists, or `label` is empty.
 
     Example:
-        >>> write_labels(vidrift.search("features", text="a dog digs"), "digs.csv", "dig")
+        >>> write_labels(vidrift.search("features", example="spin/00.mp4"), "spins.csv", "spin")
     """
     if not label.strip():
         raise VidriftError("`label` is empty. Pass the class name of the results.")
@@ -68,7 +68,8 @@ def write_thumbnail_page(
         VidriftError: If `path` exists, or there are too many results.
 
     Example:
-        >>> write_thumbnail_page(vidrift.search("features", text="dog"), "dog.html", "dog")
+        >>> results = vidrift.search("features", example="spin/00.mp4", top=2)
+        >>> write_thumbnail_page(results, "spins.html", "spin")
     """
     path = check_output_path(path, overwrite)
     if len(results) > MAX_PAGE_RESULTS:

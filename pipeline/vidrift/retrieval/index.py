@@ -41,8 +41,7 @@ class SearchResult(NamedTuple):
         is_full_video: Whether the result spans the entire video.
 
     Example:
-        >>> vidrift.search("features", text="a dog digs")[0][:3]
-        ('day2.mp4', 812.0, 816.0)
+        >>> video, start, end, *_ = vidrift.search("features", example="spin/00.mp4")[0]
     """
 
     video: str
@@ -90,7 +89,7 @@ class SearchIndex:
 
     Example:
         >>> index = vidrift.retrieval.SearchIndex("features")
-        >>> best = index.search(example="day1.mp4@60-64", top=5)[0]
+        >>> best = index.search(example="spin/00.mp4@0-2", top=5)[0]
         >>> index.search(example=best)
     """
 

@@ -35,8 +35,8 @@ class RecordingView:
         step_seconds: The time between two steps.
 
     Example:
-        >>> RecordingView(cache.sequences(["day1.mp4"]), 0)[100:150].shape
-        (50, 2048)
+        >>> RecordingView(cache.sequences(), 0)[2:7].shape
+        (5, 512)
     """
 
     clips: Sequences

@@ -48,8 +48,8 @@ class Timeline:
         clip: The path and crop box of the recording, unless it could not be read.
 
     Example:
-        >>> timeline = vidrift.load_model("runs/first").timeline("day2.mp4")
-        >>> count, seconds = timeline.totals["groom"]
+        >>> timeline = model.timeline("day2.mp4", closed_set=True)
+        >>> count, seconds = timeline.totals["spin"]
         >>> seconds / timeline.scored_seconds
     """
 

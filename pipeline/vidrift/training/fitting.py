@@ -26,7 +26,7 @@ class FitResult:
         keep_all: Whether every head was requested.
 
     Example:
-        >>> fitted = fit(cross_validate("features", "mean"))
+        >>> fitted = fit(vidrift.training.cross_validate("features", "mean"))
         >>> fitted.heads["mean"].compute_logits(fitted.dataset.features)
     """
 
@@ -49,7 +49,7 @@ def fit(validation: CrossValidationResult, *, keep_all: bool = False) -> FitResu
         The fitted heads.
 
     Example:
-        >>> fitted = vidrift.training.fit(vidrift.training.cross_validate("features"))
+        >>> fitted = vidrift.training.fit(vidrift.training.cross_validate("features", "mean"))
     """
     data, plan, rows = validation.data, validation.plan, validation.plan.fit_rows
     dataset = data.dataset.take(rows) if plan.is_fixed else data.dataset

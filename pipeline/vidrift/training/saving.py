@@ -54,7 +54,8 @@ def save_run(fitted: FitResult, out: PathLike | None = None) -> Run:
         VidriftError: If `out` contains anything but a run, or cannot be written.
 
     Example:
-        >>> run = save_run(fit(cross_validate("features")), "runs/first")
+        >>> from vidrift.training import cross_validate, fit
+        >>> run = save_run(fit(cross_validate("features", "mean")), "runs/second")
     """
     evaluation, data = fitted.validation.evaluation, fitted.validation.data
     # The random suffix distinguishes runs that are saved in the same second.

@@ -83,7 +83,7 @@ class Task:
             partial: As for `train`.
 
         Example:
-            >>> task = Task.from_cache("features", labels="labels.csv")
+            >>> task = Task.from_cache("features", CrossValidationConfig(folds=3))
         """
         options = TrainOptions(labels=labels, partial=partial, columns=columns)
         data = load_training_data([open_cache(cache)], options)
@@ -104,7 +104,7 @@ class Task:
             VidriftError: If a split is empty, out of range or overlapping.
 
         Example:
-            >>> task = Task.from_sequences(arrays, labels, [(train_indices, test_indices)])
+            >>> task = Task.from_sequences(clips, labels, [(range(0, 20, 2), range(1, 20, 2))])
         """
         clips = as_sequences(X)
         targets = encode_targets(y, groups, len(clips))[1]
@@ -158,7 +158,8 @@ def run_study(
         VidriftError: If an option is invalid, or no head has the setting that the study varies.
 
     Example:
-        >>> study = run_study("depth", Task.from_cache("features"), ["pic"], {"layers": [1, 2]})
+        >>> settings = {"layers": [1, 2], "epochs": 2}
+        >>> study = run_study("depth", Task.from_cache("features"), ["pic"], settings)
     """
     check_choice("study", name, STUDIES)
     check_number("`jobs`", jobs, 1, 100_000, integer=True)

@@ -49,7 +49,8 @@ class CrossValidationResult:
         fitted_heads: The step heads that were tested on a fixed split, by label.
 
     Example:
-        >>> {result.head: result.mean for result in cross_validate("features").evaluation.results}
+        >>> results = cross_validate("features", ["mean", "max"]).evaluation.results
+        >>> scores = {result.head: result.mean for result in results}
     """
 
     evaluation: Evaluation

@@ -70,7 +70,7 @@ class Chunk:
         geometry: (steps, values) the subject's geometry in each step's first frame, with a focus.
 
     Example:
-        >>> segments = chunk.frames[chunk.frame_indices]  # (steps, segment length, size, size, 3)
+        >>> segments = chunk.frames[chunk.frame_indices]  # doctest: +SKIP
     """
 
     key: str

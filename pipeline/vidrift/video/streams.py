@@ -58,7 +58,7 @@ def stream_frames(source: PathLike | int, fps: float | None = None) -> Iterator[
         VideoError: During iteration, if the source cannot be opened or decoded.
 
     Example:
-        >>> for seconds, rgb in stream_frames("-", fps=5):
+        >>> for seconds, rgb in stream_frames("clip.mp4", fps=5):
         ...     print(seconds, rgb.shape)
     """
     sampling = Sampling("every", 1) if fps is None else Sampling("fps", fps)

@@ -31,7 +31,7 @@ class EstimatorHead(Head):
     lists, tuples and dictionaries of these. The head cannot be exported to ONNX.
 
     Example:
-        >>> head = vidrift.make_head("my_heads:MeanLogistic", alpha=0.1)
+        >>> head = vidrift.make_head("my_heads:MeanLogistic", alpha=0.1)  # doctest: +SKIP
     """
 
     adapted_settings: ClassVar[tuple[str, ...]]

@@ -47,7 +47,7 @@ class ModuleHead(TrainedHead):
     - None of these: every clip is resampled to `steps` steps (32), so that there is no padding.
 
     Example:
-        >>> head = vidrift.make_head("my_heads:GruHead", hidden=64, epochs=20)
+        >>> head = vidrift.make_head("my_heads:GruHead", hidden=64, epochs=20)  # doctest: +SKIP
     """
 
     # These apply to the built-in projection and readouts. As class variables they are not settings.

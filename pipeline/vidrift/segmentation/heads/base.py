@@ -39,8 +39,10 @@ class StepPrediction(NamedTuple):
         classes: The class names.
 
     Example:
-        >>> head.predict(features).to_intervals(np.arange(len(features) + 1) / 5)[0].label
-        'background'
+        >>> labels = np.eye(2, dtype=bool)[[0, 0, 1]]
+        >>> prediction = StepPrediction(1.0 * labels, labels, ["background", "dig"])
+        >>> prediction.to_intervals(np.arange(4) / 5)[1]
+        Interval(start=0.4, end=0.6, label='dig', probability=1.0)
     """
 
     probabilities: np.ndarray

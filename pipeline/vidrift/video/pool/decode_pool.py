@@ -29,6 +29,7 @@ class DecodePool(AbstractContextManager["DecodePool"]):
         options: How sources are read. For a recipe, pass its `read_options`.
 
     Example:
+        >>> from vidrift.video.jobs import TrackRequest
         >>> with DecodePool(2) as pool:
         ...     job = DecodeJob("clip.mp4", (TrackRequest("clip"),))
         ...     events = list(pool.decode([job], Sampling("fps", 5), Framing(224)))
