@@ -89,7 +89,7 @@ class RandomExpansion(nn.Module):
         self.unit_inputs.random_(self.local_size)
         self.unit_weights.normal_()
         sums = self._sum_unit_inputs(self._standardize(statistics))
-        self.unit_weights /= sums.std(0, correction=0).clamp(0.1)[:, None]
+        self.unit_weights.div_(sums.std(0, correction=0).clamp(0.1)[:, None])
         self.unit_biases.normal_(std=0.5)
 
     def compute_statistics(self, steps: Tensor, lengths: Tensor) -> list[Tensor]:
@@ -135,8 +135,8 @@ class RandomExpansion(nn.Module):
             dense = torch.zeros(UNIT_COUNT, self.statistic_size)
             return standardized @ dense.scatter_add(1, self.unit_inputs, self.unit_weights).T
         columns = standardized.T.contiguous()
-        options = {"mode": "sum", "per_sample_weights": self.unit_weights}
-        return F.embedding_bag(self.unit_inputs, columns, **options).T
+        weights = self.unit_weights
+        return F.embedding_bag(self.unit_inputs, columns, mode="sum", per_sample_weights=weights).T
 
 
 class TwoStageNetwork(nn.Module):
