@@ -1,6 +1,6 @@
 """Time and memory of complete commands as the input grows tenfold.
 
-python -m benchmarks.scale [videos] [resolutions] [sparse] [training] [huge]
+python -m benchmarks.scale [videos] [resolutions] [sparse] [training] [huge] [regression] [pose]
 """
 
 import json
@@ -11,8 +11,16 @@ from pathlib import Path
 
 import numpy as np
 
+import vidrift
 from benchmarks.inputs import write_panning_video, write_simulated_cache, write_tiny_clips
-from benchmarks.measure import build_command, measure_interleaved, measure_seconds, profile_command
+from benchmarks.measure import (
+    DATA_DIRECTORY,
+    build_command,
+    measure_interleaved,
+    measure_seconds,
+    profile_command,
+)
+from vidrift.files import write_csv
 
 SMALL_BACKBONE_FLAGS = ("--backbone", "resnet18", "--size", "64")  # minimizes the inference time
 
@@ -98,12 +106,43 @@ def run_training_benchmark(
         print(f"  {'':>27}{'info':<10}{profile_command(build_command('info', cache))}", flush=True)
 
 
+def run_regression_benchmark(output_directory: Path) -> None:
+    rng = np.random.default_rng(0)
+    for clip_count in (300, 3000):
+        cache = write_simulated_cache(output_directory, clip_count, 30, channels=512)
+        rows = [(index, index // 4 % 10 + rng.normal()) for index in range(clip_count)]
+        write_csv(labels := output_directory / "scores.csv", [("path", "score"), *rows])
+        options = {"labels": labels, "task": "regression", "out": output_directory / "run"}
+        flags = [item for name, value in options.items() for item in (f"--{name}", value)]
+        profile = profile_command(build_command("train", "--cache", cache, *flags))
+        seconds = measure_seconds(vidrift.train, cache, **options)
+        print(f"  {clip_count:>5,} clips: {profile}; in Python, {seconds:.1f} s", flush=True)
+
+
+def run_pose_benchmark(output_directory: Path) -> None:
+    paths = sorted((DATA_DIRECTORY / "open-field").glob("OFT_*.csv"))
+    for file_count, repeat_count in [(2, 1), (20, 1), (2, 10)]:
+        (source := output_directory / f"{file_count}x{repeat_count}").mkdir()
+        for path in paths[:file_count]:
+            lines = path.read_text().splitlines()
+            values = [line.partition(",")[2] for line in lines[3:]] * repeat_count
+            rows = [f"{index},{row}" for index, row in enumerate(values)]
+            (source / path.name).write_text("\n".join(lines[:3] + rows))
+        flags = ["--fps", 25, "--cache", f"{source}-command"]
+        profile = profile_command(build_command("import", source, *flags))
+        seconds = measure_seconds(vidrift.import_features, source, f"{source}-python", fps=25)
+        title = f"{file_count} files of {len(rows):,} frames"
+        print(f"  {title}: {profile}; in Python, {seconds:.1f} s", flush=True)
+
+
 CASES = {
     "videos": run_video_scaling_benchmark,
     "resolutions": run_resolutions_benchmark,
     "sparse": run_sparse_sampling_benchmark,
     "training": run_training_benchmark,
     "huge": partial(run_training_benchmark, sizes=[(100_000, 10)], heads=["auto"], folds=2),
+    "regression": run_regression_benchmark,
+    "pose": run_pose_benchmark,
 }
 
 if __name__ == "__main__":
