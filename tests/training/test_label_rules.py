@@ -144,6 +144,19 @@ def test_sessions_without_signal_score_at_chance(tmp_path, evidence, offset):
     assert "may be optimistic" in format_evaluation(run.evaluation)[0]
 
 
+@pytest.mark.parametrize("wrong_label_count", [10, 40])
+def test_class_directories_with_wrong_labels_are_not_sessions(tmp_path, wrong_label_count):
+    rng, classes = np.random.default_rng(0), np.arange(200) % 5
+    arrays = rng.normal(size=(200, 1, 64)) + rng.normal(0, 0.6, (5, 1, 64))[classes]
+    labels = classes.copy()
+    labels[:wrong_label_count] += rng.integers(1, 5, wrong_label_count)
+    clips = [Clip(str(n), f"/v/{classes[n]}/{n}.mp4", (str(labels[n] % 5),)) for n in range(200)]
+    cache = write_cache(tmp_path, {c.path: a for c, a in zip(clips, arrays, strict=True)}, clips)
+    evaluation = cross_validate(cache, "mean").evaluation
+    assert "sessions" not in evaluation.description
+    assert evaluation.best.mean > 0.9 - wrong_label_count / 200
+
+
 def test_directories_without_an_offset_are_not_sessions(tmp_path):
     arrays, labels = make_labelled_sequences(90)
     clips = [Clip(str(n), f"/v/{n // 9}/{n}.mp4", (str(y),)) for n, y in enumerate(labels)]

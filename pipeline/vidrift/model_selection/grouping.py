@@ -15,6 +15,7 @@ from vidrift.model_selection.relations import ClipRelations, factorize, sum_by_g
 from vidrift.model_selection.sessions import iter_sessions
 
 MIN_RECORDINGS = 3
+MAX_SESSION_FRACTION = 2 / 3  # of a class; above it, the session is the class with wrong labels
 MAX_CONFINED_FRACTION = 0.25  # of clips whose class lies in one group, and so cannot be tested
 MAX_CONFOUNDING = 0.5
 MIN_APPEARANCE_GROUPS, MIN_APPEARANCE_FRACTION = 5, 0.25
@@ -34,9 +35,12 @@ def normalize_group_name(name: str | None) -> str | None:
     return name and " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
-def find_confined_classes(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Return a mask of the classes that have all their clips in one group."""
-    return (sum_by_group(labels, groups) > 0).sum(0) == 1
+def find_confined_classes(
+    labels: np.ndarray, groups: np.ndarray, group_fraction: float = 1.0
+) -> np.ndarray:
+    """Return a mask of classes with at least `group_fraction` of their clips in one group."""
+    counts = sum_by_group(labels, groups)
+    return (counts.max(0, initial=0) >= group_fraction * counts.sum(0)) & counts.any(0)
 
 
 def group_clips(data: Dataset, *, force_time_blocks: bool = False) -> Grouping:
@@ -98,7 +102,7 @@ def _find_sessions(data: Dataset) -> tuple[np.ndarray, str] | None:
     label_sets = sum_by_group(data.strata, data.recordings) > 0
     strata = factorize([row.tobytes() for row in label_sets])
     for sessions, evidence in iter_sessions(paths, data.recording_features, strata):
-        if _is_testable(data.strata, sessions[data.recordings]):
+        if _is_testable(data.strata, sessions[data.recordings], MAX_SESSION_FRACTION):
             return sessions[data.recordings], evidence
     return None
 
@@ -137,8 +141,8 @@ def _should_use_time_blocks(data: Dataset) -> bool:
     return counts.max(1, initial=0).sum() - majority <= MAX_CONFOUNDING * (counts.sum() - majority)
 
 
-def _is_testable(labels: np.ndarray, groups: np.ndarray) -> bool:
-    is_confined = find_confined_classes(labels, groups)
+def _is_testable(labels: np.ndarray, groups: np.ndarray, group_fraction: float = 1.0) -> bool:
+    is_confined = find_confined_classes(labels, groups, group_fraction)
     fraction = labels[:, is_confined].sum() / max(labels.sum(), 1)
     return fraction <= MAX_CONFINED_FRACTION and is_confined.mean() < 0.5
 
