@@ -56,6 +56,20 @@ def test_resting_subject_keeps_its_box(stop, seconds, has_clock):
     assert geometry[-1] < 0.1
 
 
+@pytest.mark.parametrize("seconds", [0, 2, 5])
+def test_box_excludes_the_path_of_a_large_slow_subject(seconds):
+    width, height = 60, 45
+
+    def render_frame(t):
+        frame, left = render_scene(), 20 + round(20 * t)
+        frame[30 : 30 + height, left : left + width] = make_texture(width, height, 4, 0, 110, 3)
+        return frame
+
+    x, _, box_width, _ = locate_subject(render_frame, seconds).box
+    assert x == pytest.approx(20 + 20 * seconds, abs=6)
+    assert box_width == pytest.approx(width, abs=8)
+
+
 def test_box_excludes_the_position_of_an_earlier_rest():
     def render_frame(t):
         return render_scene(compute_position(np.clip(t - 300, 0, 4)))

@@ -42,7 +42,8 @@ def find_foreground_bounds(
     """Return (left, top, right, bottom) as fractions of the size, or None without a foreground.
 
     The references are a sample-based background model: a pixel's score is the number of them
-    that it differs from. The bounds enclose the largest connected components of high scores. A
+    that it differs from. If it equals any, only stable ones count, because the others show the
+    subject passing. The bounds enclose the largest connected components of high scores. A
     component with much less contrast than the references had there is background that the subject
     has uncovered, and is excluded. The arrays come from `describe_pixels`.
     """
@@ -53,6 +54,7 @@ def find_foreground_bounds(
     max_changed_count = MAX_CHANGED_FRACTION * changes[0].size
     is_comparable = [np.count_nonzero(mask) < max_changed_count for mask in changes]
     stacked, changes = stacked[is_comparable], changes[is_comparable]
+    changes &= _find_stable_pixels(stacked) | changes.all(0)
     counts = changes.sum(0, dtype=np.uint8)
     scores = (counts * (counts >= MIN_REFERENCE_COUNT)).astype(np.float32)
     peak = ndimage.uniform_filter(scores, PEAK_WINDOW).max()
@@ -74,6 +76,15 @@ def find_foreground_bounds(
     left, right = _find_central_range(weights.sum(0))
     top, bottom = _find_central_range(weights.sum(1))
     return np.array([left, top, right, bottom])
+
+
+def _find_stable_pixels(references: np.ndarray) -> np.ndarray:
+    """Return a (references, height, width) mask of the pixels that equal an adjacent reference."""
+    is_equal = ~detect_changes(references[1:], references[:-1])
+    is_stable = np.zeros((len(references), *references.shape[-2:]), bool)
+    is_stable[1:] |= is_equal
+    is_stable[:-1] |= is_equal
+    return is_stable
 
 
 def _find_central_range(weights: np.ndarray) -> np.ndarray:
