@@ -119,7 +119,7 @@ class StepLabels:
         if self._short_event_count:
             notes.append(
                 f"{self._short_event_count:,} event(s) lie between two steps, and are assigned to "
-                "the nearest. To resolve them, extract with a higher `fps`."
+                "the nearest. To resolve them in video, extract with a higher `fps`."
             )
         individuals = ({name for _, name in item.list_bouts()} for item in recordings)
         if shared_count := sum(len(names) > 1 for names in individuals):
