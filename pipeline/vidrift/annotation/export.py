@@ -59,7 +59,9 @@ class ExportJob:
         self._trainer = trainer
         self._parent_directory = parent_directory
         arguments = [self._export, previous and previous.thread]
-        self.thread = threading.Thread(target=copy_context().run, args=arguments, daemon=True)
+        self.thread: threading.Thread = threading.Thread(
+            target=copy_context().run, args=arguments, daemon=True
+        )
         self.thread.start()
 
     def _export(self, previous_thread: threading.Thread | None) -> None:

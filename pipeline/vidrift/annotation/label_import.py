@@ -232,8 +232,8 @@ def _read_source_rows(
             extra_cells[location] = {name: cells[index] for index, name in names.items()}
     by_clip = defaultdict(list)
     for row in select_raters(list(tables.read_rows(files, context)), context):
-        cells = {"path": row.video, "group": row.group, "split": row.split}
-        source_row = SourceRow(row.labels, row.source or "", cells | extra_cells[row.location])
+        roles = {"path": row.video, "group": row.group, "split": row.split}
+        source_row = SourceRow(row.labels, row.source or "", roles | extra_cells[row.location])
         by_clip[_get_clip_identity(row)].append(source_row)
     return list(headings), list(by_clip.values())
 

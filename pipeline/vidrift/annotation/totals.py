@@ -48,8 +48,8 @@ def make_item_totals(
     parts = [_make_timeline(item, rows, classes).totals for rows in (reviewed, inferred)]
     header, *rows = make_total_rows([combined])
     table: list[list[object]] = []
-    for row in rows:
-        cells = dict(zip(header, row, strict=True))
+    for values in rows:
+        cells = dict(zip(header, values, strict=True))
         label = str(cells["label"])
         for heading, totals in zip(("reviewed_seconds", "predicted_seconds"), parts, strict=True):
             seconds = totals.get(label, (0, 0.0))[1] or 0.0

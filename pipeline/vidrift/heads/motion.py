@@ -67,7 +67,7 @@ class MotionHead(RidgeHead):
                 lambda rows, count: read_statistics(train[rows], count),
             )
             weight, bias = head.readout_
-            block_count = np.flatnonzero(head.blend_)[-1] + 1
+            block_count = int(np.flatnonzero(head.blend_)[-1]) + 1
             logits = []
             for rows in split_into_chunks(test):
                 summaries = read_statistics(rows, block_count)

@@ -95,7 +95,7 @@ class Predictor:
     def make_prediction(self, video: str, probabilities: np.ndarray, novelty: float) -> Prediction:
         decision, is_unfamiliar = self.calibration.decide(probabilities[None])[0], bool(novelty > 1)
         if self.calibration.target_type == NUMBERS:
-            value, low, high = *probabilities.tolist(), *decision.tolist()
+            value, low, high = map(float, [*probabilities, *decision])
             return Prediction(
                 video, [], {}, unfamiliar=is_unfamiliar, value=value, low=low, high=high
             )

@@ -119,7 +119,9 @@ def classify_stream(
                 for extractor, frames in zip(extractors, pixels, strict=True)
             ]
             parts = [
-                prepend_geometry(part, geometry) if recipe.has_focus else part
+                prepend_geometry(part, geometry)
+                if recipe.has_focus and geometry is not None
+                else part
                 for part, recipe in zip(parts, model.recipes, strict=True)
             ]
             parts = [part.astype(np.float16) for part in parts]  # as in a cache

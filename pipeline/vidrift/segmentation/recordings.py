@@ -123,7 +123,11 @@ def resolve_unmarked_ends(
     if unmarked_ends == UNWATCHED:
         return [
             replace(
-                item, unwatched=item.unwatched + list_unmarked_ends(spans, item.duration).tolist()
+                item,
+                unwatched=[
+                    *item.unwatched,
+                    *map(tuple, list_unmarked_ends(spans, item.duration).tolist()),
+                ],
             )
             for item, spans in pairs
         ]

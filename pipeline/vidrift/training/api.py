@@ -79,7 +79,7 @@ def replay_run(
     Example:
         >>> vidrift.training.replay_run("runs/first", out="runs/second")
     """
-    options = open_run(run).options | ({"cache": cache} if cache else {})
+    options: dict[str, Any] = open_run(run).options | ({"cache": cache} if cache else {})
     for head in options["head"]:
         # Unlike `train`, this lookup never imports the name.
         get_head_class(head if isinstance(head, str) else head["name"])

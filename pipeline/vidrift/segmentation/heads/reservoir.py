@@ -137,7 +137,7 @@ class ReservoirStepHead(EncodedStepHead):
             self.penalty * len(rows) if self.penalty else TOTAL_PENALTY,
         )
         self.network_.readout.copy_(torch.from_numpy(readouts[0]))
-        return torch.from_numpy(np.hstack(readouts[1:]))
+        return torch.from_numpy(np.hstack(list(readouts[1:])))
 
 
 def _compute_position_ratios(data: TrainingSet) -> np.ndarray:

@@ -67,7 +67,7 @@ class WindowHead(StepHead):
         Windowing.from_options(self.window, self.hop)
 
     def unwrap(self) -> Head:
-        return getattr(self, "head_", self.head)
+        return cast(Head, getattr(self, "head_", self.head))
 
     def set_fitted_head(self, head: Head, calibration: Calibration, classes: list[str]) -> Self:
         """Use a clip head that is already fitted, instead of calling `fit`."""

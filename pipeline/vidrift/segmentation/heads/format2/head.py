@@ -43,8 +43,8 @@ class Format2StepHead(EncodedStepHead):
         scales = self.time_scales_
         fastest = 0.15 * min(scales.median, 2 * scales.shortest) / scales.pool
         slowest = max(4.5 * scales.median, scales.longest) / scales.pool
-        bounds = np.clip([fastest, slowest], 0.7, 256)
-        return LeakyReservoir(channels, class_count, np.geomspace(*bounds, num=4).tolist())
+        low, high = (min(max(value, 0.7), 256) for value in (fastest, slowest))
+        return LeakyReservoir(channels, class_count, np.geomspace(low, high, num=4).tolist())
 
     @torch.no_grad()
     def classify_last_step(self, steps: Tensor) -> np.ndarray:
@@ -55,8 +55,8 @@ class Format2StepHead(EncodedStepHead):
             logits = self.network_(steps, lengths)
         calibration = replace(
             self.calibration_,
-            slope=self.state_["causal_calibration.slope"],
-            offset=self.state_["causal_calibration.offset"],
+            slope=self.state_["causal_calibration.slope"].tolist(),
+            offset=self.state_["causal_calibration.offset"].tolist(),
         )
         return calibration.compute_outputs(logits[:, -1].numpy())[0]
 
