@@ -10,6 +10,7 @@ from vidrift.backbones.backbone import Backbone
 from vidrift.backbones.optimization import workers
 from vidrift.cli import app
 from vidrift.errors import VidriftError
+from vidrift.runs.options import TrainOptions
 from vidrift.training.selection import load_training_data
 from vidrift.video import write_video
 
@@ -38,11 +39,11 @@ def test_columns_are_remembered_and_frames_are_converted_at_training(tmp_path, m
     assert 'Used: columns path, label, "on" as start, "off" as end.' in result.output
     assert "2 reused" in run_command("extract b.csv a.csv").output
     caches = [vidrift.open_cache()]
-    data = load_training_data(caches, ["a.csv", "b.csv"])
+    data = load_training_data(caches, TrainOptions(labels=["a.csv", "b.csv"]))
     assert get_clip_ids(data.manifest) == ["a.mp4@1-2", "b.mp4@1-2"]
 
     (tmp_path / "new.csv").write_text("path,label,start_frame,end_frame\na,x,5,15\nb,y,0,40\n")
-    data = load_training_data(caches, "new.csv")
+    data = load_training_data(caches, TrainOptions(labels="new.csv"))
     assert get_clip_ids(data.manifest) == ["a@0.5-1.5", "b@0-4"]
 
     for name in "ab":  # a remembered heading need not exist any more
@@ -50,7 +51,7 @@ def test_columns_are_remembered_and_frames_are_converted_at_training(tmp_path, m
     with pytest.raises(VidriftError, match=r"extend far after .* ends at 4 s"):
         run_command("extract a.csv b.csv")
     with pytest.raises(VidriftError, match="extend far after"):
-        load_training_data(caches, ["a.csv", "b.csv"])
+        load_training_data(caches, TrainOptions(labels=["a.csv", "b.csv"]))
 
 
 def test_import_reads_a_label_per_step_and_export_keeps_the_source(tmp_path, monkeypatch):
