@@ -50,8 +50,8 @@ class AnnotationSession:
         import_options: How to read an imported file.
 
     Example:
-        >>> cache = vidrift.open_cache("events")
-        >>> with AnnotationSession(cache, Path("labels.csv"), "segmentation") as session:
+        >>> path = Path("labels.csv")
+        >>> with AnnotationSession(cache, path, "segmentation") as session:  # doctest: +SKIP
         ...     session.editor.create_class("groom")
         ...     session.editor.set_label(session.items[0].key, (2.0, 5.5), "groom")
     """

@@ -50,7 +50,7 @@ class FineTuneResult:
         path: The weights file.
         recipe: The recipe of the initial weights, with the size and segments of the training.
         fitted: The ids of the training clips.
-        held_out: The ids of the clips that were not selected for training.
+        held_out: The ids of the clips that were set aside for testing.
         failed: The reason by clip id, for training clips that could not be read.
         losses: The training loss of each epoch.
 
@@ -174,7 +174,9 @@ def _run_finetuning(
     with set_temporary_seed(config.seed):  # new non-local blocks have random weights
         backbone = load_backbone(recipe, weights)
     set_trainable_blocks(backbone.trunk, config.blocks)
-    clips, record = select_training_clips(manifest, recipe, weights, config.seed, device, pool)
+    clips, held_out, record = select_training_clips(
+        manifest, recipe, weights, config.seed, device, pool
+    )
 
     # Frames keep the margin that extraction crops, so that random crops can move within it.
     framing, sampling = backbone.framing, recipe.sampling
@@ -216,6 +218,5 @@ def _run_finetuning(
     losses = train_backbone(backbone, head, batches, config, torch_device, checkpoint_path)
     write_weights(out, backbone.trunk.state_dict(), metadata | {"losses": losses})
     checkpoint_path.unlink()
-    selected_ids = {clip.id for clip in clips}
-    held_out = [clip.id for clip in manifest.clips if clip.id not in selected_ids]
-    return FineTuneResult(out, recipe, [clip.id for clip in fitted], held_out, failed, losses)
+    fitted_ids, held_out_ids = ([clip.id for clip in part] for part in (fitted, held_out))
+    return FineTuneResult(out, recipe, fitted_ids, held_out_ids, failed, losses)

@@ -32,11 +32,11 @@ def select_training_clips(
     seed: int,
     device: str,
     pool: DecodePool,
-) -> tuple[list[Clip], dict[str, Any]]:
-    """Return the manifest's training clips or else those of one fold, and metadata about them.
+) -> tuple[list[Clip], list[Clip], dict[str, Any]]:
+    """Return the training and held-out clips of the manifest's split or of one fold, and metadata.
 
-    No clip is returned whose recording also has a test clip. The metadata includes the training
-    clips of the initial `weights`.
+    A recording with a test clip is held out entirely. A near duplicate of a test clip in a training
+    group is in neither list. The metadata includes the training clips of the initial `weights`.
     """
     clips = select_labelled_clips(manifest)
     if len({label for clip in clips for label in clip.labels}) < (1 if manifest.multi_label else 2):
@@ -61,6 +61,7 @@ def select_training_clips(
             plan = make_plan(data, CrossValidationConfig("folds", FOLD_COUNT, seed=seed))
         train, test = plan.splits[0]
     held_out = frozenset(fingerprints[clips[row].path] for row in test)
+    held_out_clips = [clip for clip in clips if fingerprints[clip.path] in held_out]
     clips = [clips[row] for row in train if fingerprints[clips[row].path] not in held_out]
     if len({clip.labels for clip in clips}) < 2:
         raise VidriftError(
@@ -75,4 +76,4 @@ def select_training_clips(
     )
     record = TrainingRecord.merge([record, TrainingRecord.from_json(metadata.get("fitted_on", {}))])
     thumbnails = merge_thumbnails(pool, (clip.path for clip in clips), metadata)
-    return clips, {"fitted_on": record.to_json(), "thumbnails": thumbnails}
+    return clips, held_out_clips, {"fitted_on": record.to_json(), "thumbnails": thumbnails}
