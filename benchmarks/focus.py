@@ -62,7 +62,7 @@ def report_speed(arguments: argparse.Namespace, directory: Path) -> None:
     print("Ratios to the baseline. A first run includes its one-time optimization in CPU time.")
     print("| Preset | Video | Time | CPU time with start-up | Peak memory, GB |")
     print("|---|---|--:|--:|--:|")
-    for preset in arguments.preset or ["fast", "balanced"]:
+    for preset in arguments.preset or ["balanced"]:
         for title, videos in inputs.items():
             baseline = measure_extraction(directory, videos, preset)
             focused = measure_extraction(ROOT, videos, preset)

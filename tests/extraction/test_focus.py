@@ -12,7 +12,7 @@ import vidrift
 from tests.inference.helpers import SMALL_BACKBONE_OPTIONS, get_score_matrix
 from tests.video.scenes import render_scene
 from vidrift.errors import VidriftError
-from vidrift.extraction.recipes import PRESETS, make_recipe
+from vidrift.extraction.recipes import make_recipe
 from vidrift.inference.thumbnails import write_report_with_thumbnails
 from vidrift.recipe import Recipe
 from vidrift.video import write_video
@@ -65,10 +65,11 @@ def test_focus_adds_channels_and_is_remembered(focus_run):
     assert cache.step_shape == (GEOMETRY_CHANNEL_COUNT + 512,)
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", ["balanced", "accurate"])
 def test_presets_have_a_focus_that_is_part_of_the_stored_recipe(preset):
     focused, unfocused = make_recipe(preset=preset), make_recipe(preset=preset, focus="none")
-    assert (focused.focus, make_recipe().focus) == ("motion", "none")
+    assert focused.focus == "motion"
+    assert make_recipe().focus == make_recipe(preset="fast").focus == "none"
     assert Recipe.from_json(focused.to_json()) == focused
     assert focused.digest != unfocused.digest
     assert "focus" not in unfocused.to_json()

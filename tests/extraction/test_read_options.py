@@ -58,7 +58,7 @@ def test_stacks_series_and_thermal_images_give_the_features_of_plain_images(capl
     for count in (9, 10):
         first, *others = map(Image.fromarray, IMAGES[:count])
         first.save(f"clips/b/trial{count}.tif", save_all=True, append_images=others)
-    cache = run_extract("clips", every=1, focus="none")  # a focus depends on later frames too
+    cache = run_extract("clips", every=1)
     assert (len(cache), cache.extraction.steps) == (5, 49)
     for clip_id in cache:
         assert np.array_equal(cache[clip_id][:9], cache["a/plain"][:9]), clip_id

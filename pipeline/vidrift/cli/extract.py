@@ -42,7 +42,7 @@ def extract(
     ] = None,
     focus: Annotated[
         str | None,
-        framing("motion follows the subject; none does not.", show_default="motion with a preset"),
+        framing("motion follows the subject; none does not.", show_default="set by --preset"),
     ] = None,
     crop: Annotated[str | None, framing("Crop frames to this box.", metavar="X,Y,W,H")] = None,
     resize: Annotated[str | None, framing("squash, pad or crop.", show_default="squash")] = None,

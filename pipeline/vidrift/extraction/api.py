@@ -89,7 +89,7 @@ def extract(
         resize: "squash" (the default), "pad" or "crop".
         crop: A box (x, y, width, height) to use instead of the full frame.
         focus: "motion" crops each frame to its moving subject, and adds channels for the subject's
-            position and shape. The default is "none", or "motion" with a `preset`.
+            position and shape. It is the default of the presets "balanced" and "accurate".
         grid: Keep a `grid` x `grid` feature map for each step.
         mirror: Average each feature with that of the horizontally flipped input.
         frame_rate: Frames per second of raw streams, TIFF stacks and image directories.

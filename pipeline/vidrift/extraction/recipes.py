@@ -25,7 +25,7 @@ DEFAULT_BACKBONE = "resnet50"
 DEFAULT_RESIZE = "squash"  # keeps the full frame
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "fast": {"backbone": "resnet18", "fps": 2, "focus": "motion"},
+    "fast": {"backbone": "resnet18", "fps": 2},
     "balanced": {"backbone": "xclip-dinov2", "size": 160, "fps": 2, "focus": "motion"},
     "accurate": {"backbone": "xclip-dinov2", "focus": "motion"},
 }
