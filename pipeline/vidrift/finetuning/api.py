@@ -55,7 +55,7 @@ class FineTuneResult:
         losses: The training loss of each epoch.
 
     Example:
-        >>> weights = vidrift.finetune("videos/").weights  # doctest: +SKIP
+        >>> weights = vidrift.finetune("videos/").path  # doctest: +SKIP
     """
 
     path: Path
