@@ -148,6 +148,21 @@ def test_a_label_is_resized_and_split_and_escape_cancels_a_drag(page, session):
     assert list_bouts(session) == [(5, 7, "groom"), (7, 12, "rear"), EVENTS[1]]
 
 
+def test_a_drag_is_pending_while_its_frames_are_downloaded(page, session):
+    page.evaluate("""() => {
+        window.fetchNow = fetch.bind(window);
+        window.fetch = async (url, options) => {
+            if (url.includes("frames")) await new Promise((resolve) => setTimeout(resolve, 300));
+            return fetchNow(url, options);
+        };
+    }""")
+    send_keys(page, "ArrowDown", "ArrowUp")
+    click_timeline(page, 22)
+    drag_timeline(page, 25, 35.03)
+    page.evaluate("() => { window.fetch = fetchNow; }")
+    assert list_bouts(session) == [EVENTS[0], (20, 35, "rear")]
+
+
 def test_a_key_marks_the_displayed_frame_when_decoding_is_slow(page, session):
     page.evaluate("""() => {
         window.decode = createImageBitmap.bind(window);

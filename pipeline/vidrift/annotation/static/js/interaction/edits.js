@@ -95,10 +95,12 @@ export function toggleLabel(span, label, command) {
 export async function moveLabel(old, span) {
   const mode = getBaseMode();
   updateState({ mode });
-  const aligned = await alignSpan(span);
-  const start = span.start === old.start ? old.start : aligned.start;
-  const end = span.end === old.end ? old.end : aligned.end;
-  await sendEdit("update_interval", { start, end }, { old });
+  // The command is queued before the frames arrive, so that no later key overtakes it.
+  const aligned = alignSpan(span).then(({ start, end }) => ({
+    start: span.start === old.start ? old.start : start,
+    end: span.end === old.end ? old.end : end,
+  }));
+  await sendEdit("update_interval", aligned, { old });
   const moved = state.item.labels.find((other) => other.label === old.label && containsTime(other, getMidpoint(span)));
   if (moved && state.mode === mode && !state.isPlaying) updateState({ mode: { name: "adjusting", span: moved } });
 }
