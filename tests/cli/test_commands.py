@@ -30,6 +30,23 @@ def test_help_imports_no_torch_and_every_command_has_an_example_and_a_plugin_fla
         commands.extend(getattr(command, "commands", {}).values())
 
 
+def test_an_interrupt_in_a_finalizer_still_stops_the_command():
+    script = """
+import time, vidrift.cli
+class Interrupted:
+    def __del__(self):
+        raise KeyboardInterrupt
+@vidrift.cli.app.command()
+def wait():
+    Interrupted()
+    for _ in range(1000):
+        time.sleep(0.01)
+vidrift.cli.main()
+"""
+    process = subprocess.run([sys.executable, "-c", script, "wait"], capture_output=True, text=True)
+    assert process.returncode == 130 and "Traceback" not in process.stderr
+
+
 def test_stage_two_imports_no_decoder_and_no_backbone(tmp_path):
     write_labelled_cache(tmp_path / "features")
     modules = list_imported_modules("train", "--set", "epochs=2", cwd=tmp_path)

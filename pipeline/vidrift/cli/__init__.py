@@ -8,7 +8,9 @@ import gc
 import inspect
 import os
 import re
+import signal
 import sys
+import threading
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -141,12 +143,21 @@ def _configure_console(
     context.call_on_close(lambda: message_formatter.reset(token))
 
 
+def _handle_unraisable(error: "sys.UnraisableHookArgs") -> None:
+    """Repeat a SIGINT that arrived in a finalizer, where Python discards the KeyboardInterrupt."""
+    if error.exc_type is KeyboardInterrupt:
+        threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
+    else:
+        sys.__unraisablehook__(error)
+
+
 def main() -> None:
     # Read when torch and BLAS load. Threads that spin while idle starve those on a shared core.
     for name, value in {"GOMP_SPINCOUNT": "3000", "OPENBLAS_THREAD_TIMEOUT": "16"}.items():
         os.environ.setdefault(name, value)
     # Importing torch creates millions of objects that live until exit, and collections rescan them.
     gc.set_threshold(200_000)
+    sys.unraisablehook = _handle_unraisable
     configure_streams()
     try:
         app(prog_name="vidrift")
@@ -156,3 +167,5 @@ def main() -> None:
     except ModuleNotFoundError as error:
         print_error(VidriftError(MISSING_PACKAGE_MESSAGE.format(name=error.name)))
         sys.exit(2)
+    finally:
+        gc.freeze()  # or the interpreter's shutdown would scan those objects several times
