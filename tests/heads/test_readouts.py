@@ -38,14 +38,17 @@ def test_penalty_without_groups_equals_sklearn_selection():
     np.testing.assert_array_equal(head.predict(X), reference.predict(MEANS))
 
 
-def test_held_out_scores_equal_leave_one_group_out_refits():
+@pytest.mark.parametrize("channels", [5, 40])  # with few, the null space is omitted
+@pytest.mark.parametrize("group_count", [3, 20, 10**6])
+def test_held_out_scores_equal_leave_one_group_out_refits(channels, group_count):
     rng = np.random.default_rng(0)
-    groups, weights = rng.integers(0, 20, 50), rng.uniform(0.5, 1.5, 50)
+    groups, weights = rng.integers(0, group_count, 50), rng.uniform(0.5, 1.5, 50)
+    means = rng.random((50, channels))
     _, targets = encode_targets(Y, groups, 50)
-    fit = fit_kernel_ridge(MEANS @ MEANS.T, targets, weights, np.array([0.3]))
+    fit = fit_kernel_ridge(means @ means.T, targets, weights, np.array([0.3]))
     expected = cross_val_predict(
         Ridge(0.3),
-        MEANS,
+        means,
         targets.matrix,
         groups=groups,
         cv=LeaveOneGroupOut(),

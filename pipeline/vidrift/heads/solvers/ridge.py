@@ -15,6 +15,7 @@ from vidrift.model_selection.targets import Targets
 
 INNER_FOLD_COUNT = 3
 MAX_FLOAT32_CONDITION = 2e5
+RANK_TOLERANCE = 4e-6  # above the rounding error of a Gram matrix of float32 features
 MAX_BATCH_VALUES = 2**22
 
 
@@ -119,6 +120,19 @@ def solve_ridge(gram: np.ndarray, products: np.ndarray, penalty: float | np.ndar
     return scipy.linalg.lu_solve(factorization, products, check_finite=False)
 
 
+def _decompose_gram(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return ascending eigenvalues and their vectors. A large null space is omitted."""
+    cholesky = scipy.linalg.get_lapack_funcs("pstrf", [gram])
+    factor, pivots, rank, _ = cholesky(gram, tol=RANK_TOLERANCE * gram.diagonal().max(), lower=1)
+    if 0 < 2 * rank < len(gram):
+        columns = np.tril(factor[:, :rank])[pivots.argsort()]
+        vectors, singular_values, _ = np.linalg.svd(columns, full_matrices=False)
+        return singular_values[::-1] ** 2, vectors[:, ::-1].copy()
+    # torch's eigh releases the GIL; NumPy's does not.
+    values, vectors = (x.numpy() for x in torch.linalg.eigh(torch.from_numpy(gram)))
+    return values, vectors
+
+
 class _KernelSystem:
     """The eigendecomposition of one weighted, centered Gram matrix."""
 
@@ -132,11 +146,10 @@ class _KernelSystem:
         # A search among penalties far above float32's rounding error runs in it, in half the time.
         if len(penalties) > 1 and gram.trace() < MAX_FLOAT32_CONDITION * penalties.min():
             gram = gram.astype(np.float32)
-        # torch's eigh releases the GIL; NumPy's does not.
-        values, self.vectors = (x.numpy() for x in torch.linalg.eigh(torch.from_numpy(gram)))
+        values, self.vectors = _decompose_gram(gram)
         self.values = np.where(values > 8 * np.finfo(gram.dtype).eps * values[-1], values, 0)
-        weighted = self.sqrt_weights * (y_true - self.mean_target)
-        self.projected = self.vectors.T @ weighted.astype(gram.dtype)
+        self.y = (self.sqrt_weights * (y_true - self.mean_target)).astype(gram.dtype)
+        self.projected = self.vectors.T @ self.y
 
     def solve(self, penalty: float) -> tuple[np.ndarray, np.ndarray]:
         """Return the dual coefficients and the bias."""
@@ -150,17 +163,20 @@ class _KernelSystem:
         vectors, buckets, results = self.vectors, _split_groups_by_size(groups), []
         intercept = np.sqrt(self.fractions, dtype=vectors.dtype)
         batch_size = max(MAX_BATCH_VALUES // vectors.size, 1)
+        # Without the null space's vectors, R = I + U·diag(shrinkage - 1)·Uᵀ.
+        identity = int(vectors.shape[1] < len(vectors))
         for batch in np.split(penalties, range(batch_size, len(penalties), batch_size)):
-            shrinkage = (batch[:, None] / (self.values + batch[:, None])).astype(vectors.dtype)
-            residuals = vectors @ (shrinkage[:, :, None] * self.projected)
+            shrinkage = batch[:, None] / (self.values + batch[:, None]) - identity
+            shrinkage = shrinkage.astype(vectors.dtype)
+            residuals = identity * self.y + vectors @ (shrinkage[:, :, None] * self.projected)
             for rows in buckets:
                 block, offset = vectors[rows], intercept[rows][:, :, None]
                 if rows.shape[1] == 1:
                     diagonal = (shrinkage @ (block[:, 0] ** 2).T)[..., None] - offset[:, 0] ** 2
-                    residuals[:, rows[:, 0]] /= diagonal
+                    residuals[:, rows[:, 0]] /= identity + diagonal
                 else:
                     r_gg = (block * shrinkage[:, None, None]) @ block.swapaxes(1, 2)
-                    r_gg -= offset * offset.swapaxes(1, 2)
+                    r_gg += identity * np.eye(rows.shape[1]) - offset * offset.swapaxes(1, 2)
                     residuals[:, rows] = np.linalg.solve(r_gg, residuals[:, rows])
             results.append(residuals)
         return np.concatenate(results)
