@@ -20,7 +20,6 @@ from vidrift.video.pool.protocol import SHARED_MEMORY_BYTES, ControlMessage
 HEARTBEAT_TIMEOUT_SECONDS = 30.0
 _STARTUP_TIMEOUT_SECONDS = 300
 _WORKER_SCRIPT = "from vidrift.video.pool.worker import main; main()"
-_PRELOADING_SCRIPT = f"import vidrift.video.foreground; {_WORKER_SCRIPT}"
 # Frame buffers come from a heap of huge pages that is kept between files, not from new mappings.
 _MALLOC_TUNABLES = ":".join(
     f"glibc.malloc.{setting}"
@@ -35,7 +34,7 @@ class WorkerProcess:
     If the process dies, `send_message` and `receive_response` raise a `VideoError` without a path.
     """
 
-    def __init__(self, script: str = _WORKER_SCRIPT) -> None:
+    def __init__(self) -> None:
         self.is_in_decord = self._has_started = self._is_blocked = False
         self._blocked_seconds = 0.0
         self._exit_reason = "the decoder crashed or ran out of memory; retry, or transcode the file"
@@ -45,7 +44,7 @@ class WorkerProcess:
         environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
         try:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", script, handle, str(os.getpid())],
+                [sys.executable, "-P", "-c", _WORKER_SCRIPT, handle, str(os.getpid())],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 env=environment,
@@ -129,11 +128,8 @@ _prestarted_workers: deque[WorkerProcess] = deque()
 
 @contextmanager
 def prestart_worker() -> Iterator[None]:
-    """Start the next pool's first worker now, so that its imports overlap those of the parent.
-
-    It also imports what a focus needs, since SciPy takes longer to load than a clip to decode.
-    """
-    _prestarted_workers.append(WorkerProcess(_PRELOADING_SCRIPT))
+    """Start the next pool's first worker now, so that its imports overlap those of the parent."""
+    _prestarted_workers.append(WorkerProcess())
     try:
         yield
     finally:
