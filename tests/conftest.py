@@ -1,5 +1,8 @@
+import gc
+import logging
 import os
 import signal
+import sys
 import tempfile
 from pathlib import Path
 
@@ -28,10 +31,28 @@ if "PYTEST_XDIST_WORKER" not in os.environ:  # workers inherit the directory
 # Tests run in parallel, with one process per core.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+# Without bytecode files, each of the many subprocesses would compile its imports again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+
+# As in the command line: each collection rescans the millions of objects that torch creates.
+gc.set_threshold(200_000)
+
 # A background job ignores SIGINT, and subprocesses that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 SHARED_DIRECTORY = Path(__file__).resolve().parents[2] / "shared"
+
+
+def pytest_collection_finish():
+    """pytest adds handlers to loggers that do not propagate. torch then traces every export."""
+    logging.getLogger("torch.__trace").propagate = True
+
+
+@pytest.fixture
+def skip_onnx_export(monkeypatch):
+    """Run new backbones in torch, for tests in which an export would take most of the time."""
+    monkeypatch.setattr("vidrift.backbones.optimization.optimizer.MIN_ONNX_WEIGHTS", 10**12)
 
 
 @pytest.fixture(scope="session")

@@ -118,6 +118,7 @@ def write_example_files(root):
     export_features(vidrift.open_cache(root / "features"), root / "arrays")
 
 
+@pytest.mark.usefixtures("skip_onnx_export")
 def test_docstring_examples_run_and_give_their_outputs(workspace, tmp_path):
     """Caches remember their source's path, so every example starts from a copy at that path."""
     registered, reports = dict(HEADS), []

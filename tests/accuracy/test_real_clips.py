@@ -1,6 +1,6 @@
 """Accuracy of extraction and training on the shared data sets.
 
-ResNet-50 takes 15 minutes on one core without bf16, so `benchmarks.accuracy` scores it.
+Few frames keep these tests quick. `benchmarks.accuracy` scores the presets themselves.
 """
 
 from dataclasses import replace
@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import vidrift
+from tests.synthetic import SMALL_BACKBONE_OPTIONS
 from vidrift.files import write_csv
 
 
@@ -20,14 +21,15 @@ def train_and_score(cache, heads, tmp_path, clips=None):
 
 def test_heads_reach_minimum_accuracy_on_workouts_and_hockey(shared_data, tmp_path):
     """The checks share one test, so that each data set is extracted only once."""
-    workouts = vidrift.extract(shared_data / "workouts.csv", tmp_path, preset="fast")
+    workouts = vidrift.extract(shared_data / "workouts.csv", tmp_path, preset="fast", fps=1)
     minimums = {"mean": 0.55, "esn-ridge": 0.55, "esn-softmax": 0.55, "pic": 0.5, "auto": 0.74}
     scores = train_and_score(workouts, list(minimums), tmp_path)
     assert all(scores[head] >= minimum for head, minimum in minimums.items()), scores
     model = vidrift.load_model(tmp_path / "run")
 
-    hockey = vidrift.extract(shared_data / "hockey", tmp_path, preset="fast")
+    hockey = vidrift.extract(shared_data / "hockey", tmp_path, preset="fast", fps=1)
     assert np.mean([prediction.unfamiliar for prediction in model.predict(hockey)]) > 0.75
+    hockey = vidrift.extract(shared_data / "hockey", tmp_path, preset="fast", fps=2)
     minimums = {"mean": 0.85, "esn-ridge": 0.85, "esn-softmax": 0.85, "pic": 0.85}
     scores = train_and_score(hockey, list(minimums), tmp_path)
     assert all(scores[head] >= minimum for head, minimum in minimums.items()), scores
@@ -48,19 +50,25 @@ def test_heads_reach_minimum_accuracy_on_workouts_and_hockey(shared_data, tmp_pa
 def test_regression_on_playback_speed_beats_a_constant(shared_data, tmp_path):
     """Each clip has 8 frames at a random stride of 1 to 6, so its length reveals nothing."""
     manifest = vidrift.read_manifest(shared_data / "workouts.csv")
-    clips = [clip._replace(start=0.0, end=1.75) for clip in manifest.clips[::2]]
-    cache = vidrift.extract(replace(manifest, clips=clips), tmp_path, "resnet18", size=64, every=1)
-    rng, rows = np.random.default_rng(0), [["path", "score", "group"]]
+    clips, rows = manifest.clips[::2], [["path", "score", "group"]]
+    speeds = np.random.default_rng(0).integers(1, 7, len(clips))
     (tmp_path / "arrays").mkdir()
-    for index, (clip_id, steps) in enumerate(cache.items()):
-        if len(steps) > 7 * 6:
-            speed = rng.integers(1, 7)
-            np.save(tmp_path / f"arrays/{index}.npy", steps[::speed][:8])
-            rows.append([f"{index}.npy", speed, cache.clips[clip_id].group])
+    for speed in range(1, 7):
+        selected = [
+            clips[index]._replace(start=0.0, end=8 * speed / 25)
+            for index in np.flatnonzero(speeds == speed)
+        ]
+        cache = vidrift.extract(
+            replace(manifest, clips=selected), tmp_path, every=speed, **SMALL_BACKBONE_OPTIONS
+        )
+        for clip_id, steps in cache.items():
+            if len(steps) >= 8:
+                np.save(tmp_path / f"arrays/{len(rows)}.npy", steps[:8])
+                rows.append([f"{len(rows)}.npy", speed, cache.clips[clip_id].group])
     write_csv(tmp_path / "speeds.csv", rows)
-    speeds = vidrift.import_features(
+    cache = vidrift.import_features(
         tmp_path / "arrays", tmp_path, labels=tmp_path / "speeds.csv", fps=1
     )
-    best = vidrift.train(speeds, "auto", task="regression", out=tmp_path / "run").evaluation.best
+    best = vidrift.train(cache, "auto", task="regression", out=tmp_path / "run").evaluation.best
     assert best.is_above_chance, best
     assert 0.85 <= best.extra["coverage"] <= 0.95

@@ -51,6 +51,7 @@ def test_every_convolution_of_a_resnet_is_fused(optimizer, precision):
 
 
 @needs_onednn
+@pytest.mark.usefixtures("skip_onnx_export")
 def test_int8_matches_fp32_on_real_video_and_stores_its_ranges(shared_data, tmp_path):
     source = shared_data / "surveillance"
     fp32 = vidrift.extract(source, tmp_path, frames=2, precision="fp32")

@@ -43,7 +43,9 @@ def run_to_first_dense_layer(model, pixels):
         ("mobilenetv3_large_100", "mobilenetv3_large_100.ra_in1k", 1280, {}),
     ],
 )
-def test_features_match_timm(video, tmp_path, backbone, weights, width, reference):
+def test_features_match_timm(video, tmp_path, request, backbone, weights, width, reference):
+    if backbone not in ("resnet50", "dinov2-small"):  # a CNN and a transformer in ONNX Runtime
+        request.getfixturevalue("skip_onnx_export")
     features = vidrift.extract(video, tmp_path, backbone, resize="crop")[video.name]
     assert features.shape == (3, width)
     assert (
@@ -51,6 +53,7 @@ def test_features_match_timm(video, tmp_path, backbone, weights, width, referenc
     )
 
 
+@pytest.mark.usefixtures("skip_onnx_export")
 def test_grid_and_layer_match_timms_feature_maps(video, tmp_path):
     grid = vidrift.extract(video, tmp_path, "resnet18", grid=7, resize="crop")[video.name]
     expected = compute_timm_features(

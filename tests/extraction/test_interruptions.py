@@ -10,13 +10,12 @@ import pytest
 
 import vidrift
 from tests.synthetic import (
-    SMALL_BACKBONE_FLAGS,
-    SMALL_BACKBONE_OPTIONS,
     assert_same_features,
     build_command,
     write_noise_video,
 )
 
+OPTIONS = {"backbone": "resnet18", "size": 32, "every": 1}
 # The same command, but with a shard after every chunk, so that a short run has many.
 SMALL_SHARDS_SCRIPT = (
     "from vidrift.cache import writer; writer.SHARD_BYTES = 1; from vidrift.cli import main; main()"
@@ -38,9 +37,7 @@ def reference(tmp_path_factory):
         write_noise_video(
             root / "videos" / "ab"[index % 2] / f"{index}.mp4", index, 300 if index == 0 else 60
         )
-    return root / "videos", vidrift.extract(
-        root / "videos", root / "f", every=1, **SMALL_BACKBONE_OPTIONS
-    )
+    return root / "videos", vidrift.extract(root / "videos", root / "f", **OPTIONS)
 
 
 def build_arguments(videos, cache, *extra_flags):
@@ -49,9 +46,7 @@ def build_arguments(videos, cache, *extra_flags):
         str(videos),
         "--cache",
         str(cache),
-        "--every",
-        "1",
-        *SMALL_BACKBONE_FLAGS,
+        *(f"--{name}={value}" for name, value in OPTIONS.items()),
         *extra_flags,
     ]
 
@@ -80,7 +75,7 @@ def test_a_rerun_after_sigkill_and_sigint_completes_the_cache(reference, tmp_pat
         for clip_id in partial:
             np.testing.assert_array_equal(partial[clip_id], expected[clip_id])
     saved = sum(shard.shape[0] for shard in partial.index.shards)
-    finished = vidrift.extract(videos, tmp_path, every=1, **SMALL_BACKBONE_OPTIONS)
+    finished = vidrift.extract(videos, tmp_path, **OPTIONS)
     assert finished.extraction.steps == expected.extraction.steps - saved
     assert_same_features(finished, expected)
 
@@ -98,9 +93,7 @@ def test_a_full_disk_is_reported_and_does_not_corrupt_the_cache(reference, tmp_p
     assert "No space left" in process.stderr
     assert "Traceback" not in process.stderr
     assert not list(tmp_path.rglob("*.partial"))
-    assert_same_features(
-        vidrift.extract(videos, tmp_path, every=1, **SMALL_BACKBONE_OPTIONS), expected
-    )
+    assert_same_features(vidrift.extract(videos, tmp_path, **OPTIONS), expected)
 
 
 @pytest.mark.parametrize("flags", [[[], []], [["--shard", f"{n}/2"] for n in range(2)]])

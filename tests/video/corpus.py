@@ -1,13 +1,13 @@
 """A fixture with videos in common formats, generated with the ffmpeg executable."""
 
+import json
 import os
 import shutil
 
 import pytest
+from filelock import FileLock
 
 from tests.video.make_videos import make_videos
-
-_generated = []  # shared by the fixture instances of all importing modules
 
 
 def require_ffmpeg():
@@ -20,7 +20,10 @@ def require_ffmpeg():
 def video_corpus(tmp_path_factory):
     """(directory, ground truth by file name) for 51 playable files and 4 invalid ones."""
     require_ffmpeg()
-    if not _generated:
-        directory = tmp_path_factory.mktemp("corpus")
-        _generated.append((directory, make_videos(directory)))
-    return _generated[0]
+    # All importing modules and all xdist workers share one copy.
+    root = tmp_path_factory.getbasetemp()
+    directory = (root.parent if "PYTEST_XDIST_WORKER" in os.environ else root) / "corpus"
+    with FileLock(directory.with_suffix(".lock")):
+        if not (directory / "truth.json").exists():
+            make_videos(directory)
+    return directory, json.loads((directory / "truth.json").read_text())
