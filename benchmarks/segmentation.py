@@ -2,6 +2,7 @@
 
 python -m benchmarks.segmentation salads          a table in docs/segmentation.md
 python -m benchmarks.segmentation open-field      the other one
+python -m benchmarks.segmentation cuts            whether an action that is cut out is reported
 python -m benchmarks.segmentation speed           one fit against MS-TCN at its best epoch
 python -m benchmarks.segmentation scale           time and peak memory for 10 and 100 hours
 python -m benchmarks.segmentation joined CACHE    against --window, on a cache of workouts.csv
@@ -19,6 +20,7 @@ from itertools import chain
 from pathlib import Path
 
 import numpy as np
+from scipy.ndimage import binary_dilation
 
 import vidrift
 from benchmarks.measure import DATA_DIRECTORY, build_command, profile_command
@@ -43,6 +45,7 @@ PUBLISHED_ROWS = {  # accuracy, edit and F1@10 on 50 Salads, with these features
 TITLES = ("accuracy", "edit", "F1@10", "F1@25", "F1@50")
 RATE = 5  # steps per second of the synthesized recordings
 TEST_GROUPS = ("01", "02", "03", "04")
+STEP_OPTIONS = TrainOptions(task="segmentation", unmarked_ends=BACKGROUND)
 
 Recording = tuple[np.ndarray, np.ndarray, str]  # features, each step's class name, and the split
 
@@ -68,7 +71,7 @@ def import_recordings(directory: Path, recordings: Iterator[Recording], fps: flo
 
 def iter_recordings(cache: Cache, split: str | None = None) -> Iterator[Recording]:
     """Yield a cache's recordings, with `split` in place of the label file's if it is given."""
-    steps = make_step_labels([cache], TrainOptions(unmarked_ends=BACKGROUND))
+    steps = make_step_labels([cache], STEP_OPTIONS)
     splits = {clip.path: clip.split for clip in cache.manifest.clips}
     for item in steps.recordings:
         labels = np.array(steps.classes)[item.labels.argmax(1)]
@@ -91,7 +94,7 @@ def run_salads(directory: Path, heads: Sequence[str], stride: int) -> None:
     candidates = {f"`{head}`": head for head in heads}
     if "reservoir" in heads:
         candidates["`reservoir`, for fixed procedures"] = ReservoirStepHead(
-            center=True, position=True
+            center=True, position=True, order=True
         )
     for title, head in candidates.items():
         results = [
@@ -100,6 +103,25 @@ def run_salads(directory: Path, heads: Sequence[str], stride: int) -> None:
         ]
         scores = [[result.mean, *map(result.extra.get, TITLES[1:])] for result in results]
         print_row(title, 100 * np.mean(scores, 0))
+
+
+def run_cuts(directory: Path) -> None:
+    """Cut each action, in turn, out of each test recording of 50 Salads."""
+    is_absent, is_absent_nearby, margin = [], [], 5 * 3  # 5 s
+    for split in range(1, 6):
+        recordings = list(iter_recordings(import_salads(split, directory)))
+        classes = np.unique(np.concatenate([labels for _, labels, _ in recordings]))
+        train = [(x, classes.searchsorted(y)) for x, y, name in recordings if name == "train"]
+        head = ReservoirStepHead().fit(*zip(*train, strict=True), classes=classes.tolist())
+        for features, labels, _ in (item for item in recordings if item[2] == "test"):
+            for action in sorted(set(labels) - {BACKGROUND}):
+                is_kept = labels != action
+                reported = head.predict(features[is_kept]).labels[:, classes.searchsorted(action)]
+                is_nearby = binary_dilation(~is_kept, iterations=margin)[is_kept]
+                is_absent.append(not reported.any())
+                is_absent_nearby.append(not reported[is_nearby].any())
+    print(f"Of {len(is_absent)} actions, {np.mean(is_absent):.0%} are reported nowhere,", end=" ")
+    print(f"and {np.mean(is_absent_nearby):.0%} not within 5 s of a cut.")
 
 
 def run_open_field(directory: Path) -> None:
@@ -221,7 +243,7 @@ def compare_with_windows(
         )
         for name in ("train", "test")
     )
-    steps = make_step_labels([test], TrainOptions(unmarked_ends=BACKGROUND))
+    steps = make_step_labels([test], STEP_OPTIONS)
     print(f"| Model | {' | '.join(TITLES)} | error of all event time | error by class |")
     run = vidrift.train(train, task="segmentation", folds=2, out=directory / "run")
     print_row("segmentation", *score_timelines(run, test, steps))
@@ -236,7 +258,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument(
-        "name", choices=["salads", "open-field", "speed", "scale", "joined", "idle"]
+        "name", choices=["salads", "open-field", "cuts", "speed", "scale", "joined", "idle"]
     )
     parser.add_argument("caches", nargs="*", type=vidrift.open_cache)
     parser.add_argument("--heads", nargs="+")
@@ -254,6 +276,8 @@ def main() -> None:
             run_salads(directory, options.heads or ["reservoir"], options.stride)
         elif options.name == "open-field":
             run_open_field(directory)
+        elif options.name == "cuts":
+            run_cuts(directory)
         elif options.name == "speed":
             run_speed(directory, options.epochs)
         elif options.name == "scale":

@@ -46,8 +46,8 @@ def write_clips(directory, count=60, get_group=lambda index: None):
 @contextmanager
 def open_files(cache, path, task="segmentation", columns=None):
     """Yield the label files of a session without a model."""
-    own_path, imported_path = resolve_label_paths(path)
-    table = LabelTable(own_path, list_items(cache, task, path.parent)[1], task)
+    output_path, imported_path = resolve_label_paths(path)
+    table = LabelTable(output_path, list_items(cache, task, path.parent)[1], task)
     with open_label_store(table, imported_path, None, ImportOptions(columns=columns)) as files:
         yield files
 

@@ -15,12 +15,13 @@ from vidrift.segmentation.stored_decoders import load_decoder
 def test_path_has_the_highest_score_of_all_paths(seed):
     rng = np.random.default_rng(seed)
     offsets, probabilities = rng.random(3), rng.dirichlet([1, 1, 1], 7)
+    costs = rng.random((3, 3)) * (1 - np.eye(3))
 
     def score_path(path):
         evidence = (np.log(probabilities) + offsets)[range(7), path].sum()
-        return evidence - 0.6 * np.count_nonzero(np.diff(path))
+        return evidence - costs[path[:-1], path[1:]].sum()
 
-    decoder = StepDecoder(offsets[None], 0.6)
+    decoder = StepDecoder(offsets[None], costs)
     decoded = decoder.decode([rng.dirichlet([1, 1, 1], 20), probabilities])[1].argmax(1)
     expected = max(map(score_path, itertools.product(range(3), repeat=7)))
     assert score_path(decoded) == pytest.approx(expected, abs=1e-4)
@@ -30,7 +31,7 @@ def test_chunked_decoding_equals_decoding_at_once(monkeypatch):
     rng = np.random.default_rng(0)
     labels = make_labels(rng, event_count=80, idle_steps=20)
     probabilities = 0.3 * np.eye(4)[labels] + 0.7 * rng.dirichlet([1] * 4, len(labels))
-    decoder = StepDecoder(np.zeros((1, 4)), 2)
+    decoder = StepDecoder(np.zeros((1, 4)), 2 - 2 * np.eye(4))
     (chunked,) = decoder.decode([probabilities])
     assert len(labels) > 2 * decoding.CHUNK_STEPS
     monkeypatch.setattr(decoding, "CHUNK_STEPS", len(labels))
@@ -46,6 +47,14 @@ def test_a_restored_decoder_keeps_a_certain_step_and_drops_a_doubtful_one():
     probabilities = np.repeat([[0.01, 0.01], [0.99, 0.6], [0.01, 0.01]], 2, 0)[:5]
     labels = load_decoder(decoder.to_arrays()).decode_recording(probabilities)
     assert np.argwhere(labels).tolist() == [[2, 0], [3, 0]]
+
+
+def test_fitted_transitions_resolve_a_doubtful_step_by_the_usual_order():
+    labels = np.eye(3, dtype=bool)[np.arange(300) // 10 % 3]
+    decoder = StepDecoder.from_labels(labels, np.ones(3, bool), True, cost_scale=1, pool=1)
+    probabilities = np.repeat([[0.98, 0.01, 0.01], [0.02, 0.44, 0.54]], 8, 0)
+    assert decoder.decode_recording(probabilities)[-1].argmax() == 2
+    assert decoder.fit_transitions([labels]).decode_recording(probabilities)[-1].argmax() == 1
 
 
 def test_decoders_import_neither_torch_nor_scikit_learn():

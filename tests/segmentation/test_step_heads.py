@@ -77,7 +77,7 @@ def test_masked_labels_and_distant_steps_have_no_effect():
 @pytest.mark.parametrize(
     ("name", "settings"),
     [
-        ("reservoir", {"center": True, "position": True}),
+        ("reservoir", {"center": True, "position": True, "order": True}),
         ("ms-tcn", {"stages": 2, "layers": 3, "width": 16, "epochs": 8, "learning_rate": 0.01}),
         ("pic", {"layers": 2, "width": 32, "epochs": 4, "learning_rate": 0.01}),
     ],

@@ -43,10 +43,12 @@ def test_a_reversed_order_is_followed(procedure_head):
 
 @pytest.mark.parametrize(("event_steps", "idle_steps"), [(6.7, 100), (20, 4), (20, 580), (6.7, 17)])
 def test_shorter_rarer_or_more_frequent_bouts_are_counted(bout_head, event_steps, idle_steps):
-    masks = predict_labels(bout_head, event_steps=event_steps, idle_steps=idle_steps)
-    true, predicted = (mask[:, 1:] for mask in masks)
-    assert len(find_events(predicted)) == pytest.approx(len(find_events(true)), rel=0.15)
-    assert predicted.sum() == pytest.approx(true.sum(), rel=0.15)
+    options = {"event_steps": event_steps, "idle_steps": idle_steps}
+    true, predicted = (mask[:, 1:] for mask in predict_labels(bout_head, **options))
+    _, retrained = predict_labels(fit_head(4, event_count=9, **options), **options)
+    for expected in (true, retrained[:, 1:]):
+        assert len(find_events(predicted)) == pytest.approx(len(find_events(expected)), rel=0.15)
+        assert predicted.sum() == pytest.approx(expected.sum(), rel=0.15)
 
 
 def test_position_separates_identical_steps_of_a_fixed_procedure():

@@ -106,7 +106,7 @@ def open_session(
     is_label_source = source.is_file() and not is_video(source.name)
     default_path = source if is_label_source else DEFAULT_LABEL_FILE
     label_path = Path(labels).expanduser() if labels else default_path
-    own_path, imported_path = resolve_label_paths(label_path)
+    output_path, imported_path = resolve_label_paths(label_path)
     if is_label_source and not label_path.exists():
         imported_path = source
     # These describe the label file, which need not be the source.
@@ -117,12 +117,12 @@ def open_session(
     if saved_run:
         extract_options = _add_run_options(saved_run, extract_options)
     cache = extract(source, **extract_options)
-    existing_path = imported_path or own_path
+    existing_path = imported_path or output_path
     remembered = read_stored_columns(cache.directory, existing_path)
     context = CacheContext(cache.fingerprints, cache.recipe.reading, remembered)
     options = ImportOptions(videos, columns if imported_path else None, context)
     existing = None
-    stored_task = read_stored_task(own_path)
+    stored_task = read_stored_task(output_path)
     if stored_task is None and existing_path.exists():
         existing = read_manifest(existing_path, check_files=False, **options._asdict())
     if saved_run and saved_run.task == SEGMENTATION:

@@ -108,7 +108,7 @@ class ClipPredictor(Predictor):
         head = make_head(self.head_name).fit_targets(sequences[clips.rows], clips.targets)
         probabilities = head.predict_proba(sequences)
         target_type = clips.targets.type
-        decisions = target_type.make_identity_calibration().decide(probabilities)
+        decisions = target_type.make_identity_calibration().make_decisions(probabilities)
         self.uncertainty = compute_uncertainty(probabilities, not target_type.is_exclusive)
         predictions = []
         for index, values in enumerate(probabilities):

@@ -28,13 +28,13 @@ def list_differences(old: Iterable[Interval], new: Iterable[Interval]) -> list[D
     """Unreviewed time that only gives way to a label, or replaces one, is not listed."""
     old, new = set(old), set(new)
     by_span = defaultdict[tuple, tuple[list, list]](lambda: ([], []))
-    for side, rows in enumerate((old - new, new - old)):
+    for version_index, rows in enumerate((old - new, new - old)):
         for row in sorted(rows):
-            by_span[row.item, row.span][side].append(row)
+            by_span[row.item, row.span][version_index].append(row)
     return [
         Difference(*pair)
-        for _, sides in sorted(by_span.items())
-        for pair in zip_longest(*sides)
+        for _, versions in sorted(by_span.items())
+        for pair in zip_longest(*versions)
         if all(pair) or any(row and row.label != UNWATCHED for row in pair)
     ]
 

@@ -72,8 +72,8 @@ class LabelImporter:
 
     def read_file(self, path: Path, options: ImportOptions) -> ImportedLabels:
         """Read `path`, with its extra columns if it is a table."""
-        is_own = path == self._table.path
-        if is_own:
+        is_output_file = path == self._table.path
+        if is_output_file:
             options = ImportOptions(None, {"ignore": "*"}, options.cache_context)
         manifest = read_manifest(path, check_files=False, **options._asdict())
         if manifest.form != "table":
@@ -83,7 +83,7 @@ class LabelImporter:
             raise VidriftError(
                 f"{path} spells the path of one video in several ways. Use one in all its rows."
             )
-        intervals = self._convert_clips(manifest, rows, is_own=is_own)
+        intervals = self._convert_clips(manifest, rows, is_output_file=is_output_file)
         return ImportedLabels(intervals, headings)
 
     def convert_manifest(self, manifest: Manifest) -> ImportedLabels:
@@ -91,7 +91,7 @@ class LabelImporter:
         for clip in manifest.clips:
             cells = {**dict(get_clip_cells(clip)), "rater": clip.rater}
             rows.append([SourceRow(clip.labels, clip.source or "", cells)])
-        return ImportedLabels(self._convert_clips(manifest, rows, is_own=False))
+        return ImportedLabels(self._convert_clips(manifest, rows, is_output_file=False))
 
     def find_moved_items(self, keys: Iterable[str]) -> dict[str, str]:
         """Map each of `keys` that names a missing video to the item that has that video now."""
@@ -105,7 +105,7 @@ class LabelImporter:
         return {key: item.key for key, item in items.items() if item}
 
     def _convert_clips(
-        self, manifest: Manifest, source_rows: list[list[SourceRow]], *, is_own: bool
+        self, manifest: Manifest, source_rows: list[list[SourceRow]], *, is_output_file: bool
     ) -> list[Interval]:
         paths = self._match_paths(manifest)
         path_cells: dict[str, str | None] = {}
@@ -123,7 +123,7 @@ class LabelImporter:
             for typed_labels, source, cells in rows:
                 labels = [spellings.get(fold_name(name), name) for name in typed_labels]
                 cells = {**cells, "path": path_cells[clip.path]}
-                if item and not (is_own or manifest.has_groups):
+                if item and not (is_output_file or manifest.has_groups):
                     cells["group"] = item.clip.group
                 row = interval._replace(source=source, cells=make_cells(cells.items()))
                 default = BACKGROUND if manifest.multi_label else UNWATCHED
@@ -134,7 +134,7 @@ class LabelImporter:
                 f"imported: {format_list(late_clips)}."
             )
         is_event_list = not any(c.source or BACKGROUND in c.labels for c in manifest.clips)
-        if self._table.is_segmentation and is_event_list and not is_own:
+        if self._table.is_segmentation and is_event_list and not is_output_file:
             intervals += self._make_background(manifest, paths, intervals)
         return intervals
 

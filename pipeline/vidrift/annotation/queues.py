@@ -79,7 +79,7 @@ class SuggestionQueues:
         if samples is None or len(np.unique(samples.targets.matrix, axis=0)) < 2:
             return []
         probabilities = samples.embeddings.predict_held_out(samples.rows, samples.targets)
-        decisions = samples.targets.type.make_identity_calibration().decide(probabilities)
+        decisions = samples.targets.type.make_identity_calibration().make_decisions(probabilities)
         suggestions = []
         for row in rank_label_errors(probabilities, samples.targets):
             span, values = samples.spans[row], probabilities[row]

@@ -70,15 +70,15 @@ class AnnotationSession:
     ) -> None:
         self.task = task
         self.run = run
-        own_path, existing_path = resolve_label_paths(label_path)
-        self.cache, self.items = list_items(cache, task, own_path.parent)
+        output_path, existing_path = resolve_label_paths(label_path)
+        self.cache, self.items = list_items(cache, task, output_path.parent)
         self.item_indices = {item.key: index for index, item in enumerate(self.items)}
         self.search = SpanSearch(self.cache, self.items, task)
         self._run_directory = run_directory
         self._run_mistakes = find_run_mistakes(run, self.items, task) if run else []
         self._export_job: ExportJob | None = None
         self._score: tuple[Labels, AuditScore | None] = ({}, None)
-        table = LabelTable(own_path, self.items, task)
+        table = LabelTable(output_path, self.items, task)
         predictor_class = RecordingPredictor if task == SEGMENTATION else ClipPredictor
         self.predictor: Predictor = predictor_class(self.cache, table)
         self._resources = ExitStack()

@@ -17,9 +17,9 @@ from vidrift.backbones.spec import BackboneSpec
 from vidrift.recipe import Recipe
 
 
-def _to_feature_map(tokens: Tensor, side: int) -> Tensor:
-    """(batch, prefix tokens + side², C) -> (batch, C, side, side)."""
-    return tokens[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))
+def _to_feature_map(tokens: Tensor, grid_size: int) -> Tensor:
+    """(batch, prefix tokens + grid_size², C) -> (batch, C, grid_size, grid_size)."""
+    return tokens[:, -grid_size * grid_size :].transpose(1, 2).unflatten(2, (grid_size, grid_size))
 
 
 def _append_embedding(features: Tensor, embedding: Tensor) -> Tensor:
@@ -42,7 +42,7 @@ class _Trunk(nn.Module):
         config = encoder.config
         patch_size = getattr(config, "patch_size", None) or getattr(config, "tubelet_size", None)
         patch_size = patch_size[-1] if isinstance(patch_size, list | tuple) else patch_size
-        self.side = recipe.size // (patch_size or 1)  # of the grid of tokens
+        self.grid_size = recipe.size // (patch_size or 1)  # of the grid of tokens
         parameters = inspect.signature(encoder.forward).parameters
         is_resized = recipe.size != getattr(config, "image_size", spec.size)
         should_interpolate = is_resized and "interpolate_pos_encoding" in parameters
@@ -73,10 +73,10 @@ class ImageTrunk(_Trunk):
         hidden = output.last_hidden_state
         pooled = getattr(output, "pooler_output", None)
         # A hierarchical model merges patches, so it has fewer tokens than its patch size implies.
-        side = min(self.side, math.isqrt(hidden.shape[1]))
-        features = hidden if hidden.ndim == 4 else _to_feature_map(hidden, side)
+        grid_size = min(self.grid_size, math.isqrt(hidden.shape[1]))
+        features = hidden if hidden.ndim == 4 else _to_feature_map(hidden, grid_size)
         if pooled is None:
-            has_class_token = hidden.ndim == 3 and hidden.shape[1] > side * side
+            has_class_token = hidden.ndim == 3 and hidden.shape[1] > grid_size * grid_size
             pooled = hidden[:, 0] if has_class_token else features.mean((2, 3))
         return features, pooled.flatten(1)
 
@@ -102,7 +102,9 @@ class XClipTrunk(_Trunk):
         embeddings = torch.cat([by_segment, by_frame], 1)
         if not self.keeps_grid:
             return embeddings[..., None, None]
-        tokens = _to_feature_map(self.encoder.post_layernorm(output.last_hidden_state), self.side)
+        tokens = _to_feature_map(
+            self.encoder.post_layernorm(output.last_hidden_state), self.grid_size
+        )
         return _append_embedding(tokens.unflatten(0, frame_axes).transpose(1, 2), embeddings)
 
     def compute_both_embeddings(self, model: Any, pixels: Tensor) -> tuple[Tensor, Tensor]:
@@ -128,12 +130,12 @@ class VideoTrunk(_Trunk):
         return self._arrange_tokens(output.last_hidden_state)
 
     def _arrange_tokens(self, hidden: Tensor) -> Tensor:
-        token_count = self.step_count * self.side**2
+        token_count = self.step_count * self.grid_size**2
         tokens = hidden[:, -token_count:].transpose(1, 2)
         if self.is_time_last:
-            features = tokens.unflatten(2, (self.side, self.side, -1)).movedim(-1, 2)
+            features = tokens.unflatten(2, (self.grid_size, self.grid_size, -1)).movedim(-1, 2)
         else:
-            features = tokens.unflatten(2, (-1, self.side, self.side))
+            features = tokens.unflatten(2, (-1, self.grid_size, self.grid_size))
         if not self.keeps_grid:
             features = features.mean((3, 4), keepdim=True)
         has_class_token = hidden.shape[1] > token_count

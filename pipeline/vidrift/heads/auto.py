@@ -25,8 +25,8 @@ MEMBERS = ("motion", "mean", "max", "esn-ridge", "pic", "timeception", "lstm", "
 INNER_FOLD_COUNT = 3
 FITS_PER_MEMBER = INNER_FOLD_COUNT + 1
 MIN_BLEND_WEIGHT = 0.15  # a smaller weight is noise, and does not justify a fit
-# With more training clips, `motion` omits its kernel, which costs 0.3 GFLOP per clip.
-MAX_KERNEL_CLIPS = 20_000
+# The kernel of `motion` costs 0.3 MFLOP per clip and landmark. With more clips, it is omitted.
+KERNEL_LANDMARKS, MAX_KERNEL_CLIPS = 300, 20_000
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -71,7 +71,7 @@ class AutoHead(Head):
                 for index, result in zip(pending, results, strict=True):
                     test_logits[name, index] = result.logits
         for index, blend in enumerate(blends):
-            outputs = [targets.type.activate(test_logits[name, index]) for name in blend]
+            outputs = [targets.type.apply_activation(test_logits[name, index]) for name in blend]
             yield FoldResult(_average_outputs(outputs, blend, targets.type))
 
     def module(self) -> nn.Module:
@@ -83,8 +83,8 @@ class AutoHead(Head):
             name: make_head(name, seed=self.seed, device=self.device, task=self.task)
             for name in MEMBERS[: self.budget // FITS_PER_MEMBER]
         }
-        if clip_count > MAX_KERNEL_CLIPS:
-            members["motion"].set_params(landmarks=0)
+        landmark_count = KERNEL_LANDMARKS if clip_count <= MAX_KERNEL_CLIPS else 0
+        members["motion"].set_params(landmarks=landmark_count)
         return members
 
     def _validate_member(
@@ -143,7 +143,7 @@ class AutoHead(Head):
 
 def _fit_blend(logits: dict[str, np.ndarray], targets: Targets) -> dict[str, float]:
     """Regress the targets on the members' outputs. Return the weights > 0, which sum to 1."""
-    probabilities = map(targets.type.activate, logits.values())
+    probabilities = map(targets.type.apply_activation, logits.values())
     sqrt_weights = np.sqrt(targets.compute_clip_weights("balanced"))[:, None]
     scales = sqrt_weights / targets.type.measure_scale(targets.matrix)[1]
     errors = [((member - targets.matrix) * scales).ravel() for member in probabilities]

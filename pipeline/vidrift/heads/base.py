@@ -95,7 +95,7 @@ class Head(BaseHead):
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return (clips, classes) probabilities, in the order of `classes_`."""
         logits = self.compute_logits(X)
-        return self.target_type_.activate(logits)
+        return self.target_type_.apply_activation(logits)
 
     def predict(self, X: Any) -> np.ndarray:
         """Return each clip's class or number, or for label sets a (clips, classes) 0/1 matrix."""

@@ -127,7 +127,7 @@ class BaseHead(BaseEstimator):
         """Return the calibration of `module`'s logits, if the head fitted one itself."""
         return None
 
-    def unwrap(self) -> "BaseHead":
+    def get_inner_head(self) -> "BaseHead":
         """Return the head that the user named: this one, or the clip head that it slides."""
         return self
 

@@ -113,7 +113,7 @@ class EsnStream:
 
     def step(self, feature: np.ndarray) -> np.ndarray:
         """Take one (channels[, h, w]) feature, and return the current class probabilities."""
-        return self.target_type.activate(self.update_logits(feature)[None])[0]
+        return self.target_type.apply_activation(self.update_logits(feature)[None])[0]
 
     @torch.no_grad()
     def update_logits(self, feature: np.ndarray) -> np.ndarray:

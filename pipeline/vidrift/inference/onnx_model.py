@@ -58,7 +58,7 @@ class OnnxHead:
         """Return the (steps, classes) probabilities, and the mask of the decoded labels."""
         probabilities = self._calibration.compute_outputs(self._run_graph(recording[:][None])[0])
         if not self._decoder_arrays:
-            return probabilities, self._calibration.decide(probabilities)
+            return probabilities, self._calibration.make_decisions(probabilities)
         from vidrift.segmentation.stored_decoders import load_decoder
 
         probabilities = probabilities.astype(np.float32)

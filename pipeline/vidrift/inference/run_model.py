@@ -29,7 +29,7 @@ def load_run_parts(
     return ModelParts(
         path=run.path,
         name=head or run.description["best"],
-        head=BaseHead.load(saved.file, device).unwrap(),
+        head=BaseHead.load(saved.file, device).get_inner_head(),
         provider=provider,
         training=TrainingSummary.from_run(run),
         novelty=reference.novelty if reference else None,

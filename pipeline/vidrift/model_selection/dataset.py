@@ -44,7 +44,7 @@ class Dataset:
     @cached_property
     def strata(self) -> np.ndarray:
         """The (clips, strata) 0/1 matrix that splits balance: classes, or ranges of values."""
-        return self.target_type.stratify(self.matrix)
+        return self.target_type.compute_strata(self.matrix)
 
     @cached_property
     def stratum_names(self) -> list[str]:

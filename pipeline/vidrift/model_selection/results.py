@@ -142,9 +142,10 @@ class HeldOutTimelines:
         """Return (videos, classes, 4): true and predicted seconds, true and predicted bouts."""
         totals = np.zeros((len(self.videos), class_count, 4))
         for column, intervals in enumerate((self.true, self.predicted[head])):
-            videos, classes = intervals[:, [0, 3]].astype(int).T
-            np.add.at(totals[..., column], (videos, classes), intervals[:, 2] - intervals[:, 1])
-            np.add.at(totals[..., 2 + column], (videos, classes), 1)
+            videos, starts, ends, classes = intervals.T
+            indices = (videos.astype(int), classes.astype(int))
+            np.add.at(totals, (*indices, column), ends - starts)
+            np.add.at(totals, (*indices, 2 + column), 1)
         return totals
 
 

@@ -49,11 +49,11 @@ class Calibration:
 
     def compute_outputs(self, logits: np.ndarray) -> np.ndarray:
         """Return (clips, classes) probabilities, or (clips, 1) values."""
-        return self.target_type.activate(logits * np.array(self.slope) + self.offset)
+        return self.target_type.apply_activation(logits * np.array(self.slope) + self.offset)
 
-    def decide(self, outputs: np.ndarray) -> np.ndarray:
+    def make_decisions(self, outputs: np.ndarray) -> np.ndarray:
         """Return the (clips, classes) mask of labels, or the (clips, 2) bounds of values."""
-        return self.target_type.decide(outputs, self)
+        return self.target_type.make_decisions(outputs, self)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -107,7 +107,7 @@ class TargetType(ABC):
                 matrix[row, columns[label]] = 1
         return matrix
 
-    def stratify(self, matrix: np.ndarray) -> np.ndarray:
+    def compute_strata(self, matrix: np.ndarray) -> np.ndarray:
         """Return the 0/1 matrix of the strata that splits distribute evenly."""
         return matrix
 
@@ -147,11 +147,11 @@ class TargetType(ABC):
         """Return the slopes and offsets that turn held-out least-squares `scores` into logits."""
 
     @abstractmethod
-    def activate(self, logits: np.ndarray) -> np.ndarray:
+    def apply_activation(self, logits: np.ndarray) -> np.ndarray:
         """Return probabilities or values, as float64. SciPy would slow the start of `predict`."""
 
     @abstractmethod
-    def decide(self, outputs: np.ndarray, calibration: Calibration) -> np.ndarray: ...
+    def make_decisions(self, outputs: np.ndarray, calibration: Calibration) -> np.ndarray: ...
 
     @abstractmethod
     def decode(self, logits: np.ndarray, classes: np.ndarray) -> np.ndarray:
@@ -159,7 +159,7 @@ class TargetType(ABC):
 
     @abstractmethod
     def activate_tensor(self, logits: "Tensor", axis: int = -1) -> "Tensor":
-        """Like `activate`, with the classes along `axis`."""
+        """Like `apply_activation`, with the classes along `axis`."""
 
     @abstractmethod
     def invert_activation(self, outputs: "Tensor") -> "Tensor":
@@ -197,11 +197,11 @@ class Classes(TargetType):
         slope, offset = calibration.fit_temperature(scores, y_true, weights, has_offsets=False)
         return np.array([slope]), offset
 
-    def activate(self, logits: np.ndarray) -> np.ndarray:
+    def apply_activation(self, logits: np.ndarray) -> np.ndarray:
         weights = np.exp(logits.astype(np.float64) - logits.max(1, keepdims=True))
         return weights / weights.sum(1, keepdims=True)
 
-    def decide(self, outputs: np.ndarray, calibration: Calibration) -> np.ndarray:
+    def make_decisions(self, outputs: np.ndarray, calibration: Calibration) -> np.ndarray:
         return np.arange(outputs.shape[1]) == outputs.argmax(1)[:, None]
 
     def decode(self, logits: np.ndarray, classes: np.ndarray) -> np.ndarray:
@@ -235,7 +235,9 @@ class LabelSets(TargetType):
         slope, offset = calibration.fit_platt_scaling(logits, y_true)
         slope = np.where(is_tested, slope, 1)
         offset = np.where(is_tested, offset, 0)
-        thresholds = calibration.find_f1_thresholds(self.activate(logits * slope + offset), y_true)
+        thresholds = calibration.find_f1_thresholds(
+            self.apply_activation(logits * slope + offset), y_true
+        )
         thresholds = np.where(is_tested, thresholds, 0.5)
         return Calibration(self, slope.tolist(), offset.tolist(), thresholds.tolist())
 
@@ -244,10 +246,10 @@ class LabelSets(TargetType):
     ) -> tuple[np.ndarray, np.ndarray]:
         return calibration.fit_platt_scaling(scores, y_true)
 
-    def activate(self, logits: np.ndarray) -> np.ndarray:
+    def apply_activation(self, logits: np.ndarray) -> np.ndarray:
         return np.exp(-np.logaddexp(0, -logits.astype(np.float64)))
 
-    def decide(self, outputs: np.ndarray, calibration: Calibration) -> np.ndarray:
+    def make_decisions(self, outputs: np.ndarray, calibration: Calibration) -> np.ndarray:
         return outputs >= np.array(calibration.thresholds)
 
     def decode(self, logits: np.ndarray, classes: np.ndarray) -> np.ndarray:
@@ -285,7 +287,7 @@ class Numbers(TargetType):
                 )
         return np.array(values, np.float32).reshape(-1, 1)
 
-    def stratify(self, matrix: np.ndarray) -> np.ndarray:
+    def compute_strata(self, matrix: np.ndarray) -> np.ndarray:
         """The strata are the ranges between quantiles. Equal values share one."""
         values = matrix[:, 0]
         distinct, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
@@ -296,7 +298,7 @@ class Numbers(TargetType):
         return np.eye(codes.max(initial=-1) + 1, dtype=np.float32)[codes]
 
     def name_strata(self, matrix: np.ndarray, classes: list[str]) -> list[str]:
-        strata = (matrix[is_member > 0] for is_member in self.stratify(matrix).T)
+        strata = (matrix[is_member > 0] for is_member in self.compute_strata(matrix).T)
         bounds = ((f"{values.min():g}", f"{values.max():g}") for values in strata)
         return [" to ".join(dict.fromkeys(pair)) for pair in bounds]
 
@@ -312,10 +314,10 @@ class Numbers(TargetType):
     ) -> tuple[np.ndarray, np.ndarray]:
         return np.ones(1), np.zeros(1)
 
-    def activate(self, logits: np.ndarray) -> np.ndarray:
+    def apply_activation(self, logits: np.ndarray) -> np.ndarray:
         return logits.astype(np.float64)
 
-    def decide(self, outputs: np.ndarray, calibration: Calibration) -> np.ndarray:
+    def make_decisions(self, outputs: np.ndarray, calibration: Calibration) -> np.ndarray:
         return outputs + np.array([-calibration.radius, calibration.radius])
 
     def decode(self, logits: np.ndarray, classes: np.ndarray) -> np.ndarray:

@@ -88,7 +88,7 @@ class Targets:
     def make_folds(self, fold_count: int, seed: int) -> list[Split]:
         """Return folds that keep related clips together. A single clip gives no folds."""
         relations = self.relations or ClipRelations.from_groups(self.groups)
-        return make_folds(self.type.stratify(self.matrix), relations, fold_count, seed).splits
+        return make_folds(self.type.compute_strata(self.matrix), relations, fold_count, seed).splits
 
     def compute_clip_weights(self, class_weight: str | None) -> np.ndarray:
         """Return weights of mean 1. "balanced" equalises the totals of exclusive classes."""
@@ -114,7 +114,7 @@ class Targets:
         """
         pairs = zip(calibrations, held_out.folds, strict=True)
         outputs = [calibration.compute_outputs(fold.logits) for calibration, fold in pairs]
-        predicted = np.concatenate(list(map(Calibration.decide, calibrations, outputs)))
+        predicted = np.concatenate(list(map(Calibration.make_decisions, calibrations, outputs)))
         y_true, groups = self.matrix[held_out.rows], units[held_out.rows]
         arrays = {
             "logits": held_out.logits,

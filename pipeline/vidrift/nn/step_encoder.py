@@ -96,14 +96,20 @@ def compute_inverse_stds(rows: Tensor) -> Tensor:
     return (variances + 0.01 * variances.median() + 1e-6 * variances.mean() + 1e-12).rsqrt()
 
 
+def average_windows(values: Tensor, size: int, padding: tuple[int, int], stride: int = 1) -> Tensor:
+    """Return the means of windows of `size` steps of (B, T, C) `values`, padded with zeros."""
+    # As a channels-last image, which is the layout that the CPU kernel vectorizes.
+    image = F.pad(values, (0, 0, *padding))[:, None].permute(0, 3, 1, 2)
+    return F.avg_pool2d(image, (1, size), (1, stride)).permute(0, 2, 3, 1)[:, 0]
+
+
 def pool_steps(steps: Tensor, lengths: Tensor, pool: int) -> Tensor:
     """(B, T, channels) -> (B, ceil(T / pool), channels) means, which exclude the padding."""
     if pool == 1:
         return steps
     mask = make_length_mask(lengths, steps.shape[1])[..., None].to(steps.dtype)
-    padded = F.pad(torch.cat([steps * mask, mask], 2), (0, 0, 0, pool - 1))
-    means = F.avg_pool2d(padded[:, None], (pool, 1))[:, 0]
-    return means[..., :-1] / means[..., -1:].clamp(1e-9)
+    means, fractions = (average_windows(x, pool, (0, pool - 1), pool) for x in (steps * mask, mask))
+    return means / fractions.clamp(1e-9)
 
 
 def get_center_stride(length: Any) -> Any:

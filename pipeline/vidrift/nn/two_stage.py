@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from vidrift.nn.padding import make_length_mask
 from vidrift.nn.pca import fit_principal_subspace
-from vidrift.nn.step_encoder import compute_inverse_stds
+from vidrift.nn.step_encoder import average_windows, compute_inverse_stds
 
 # Radii of windows, relative to the median event.
 STATISTIC_RADII = (0.125, 0.5)
@@ -16,23 +16,16 @@ SURROUNDING_RADII = (0.5, 2.0, 5.0)
 SCORE_RADII = (0.125, 0.375, 1.125)
 SURROUNDING_WIDTH = 48
 UNIT_COUNT = 1000
-UNIT_INPUTS = 8
+UNIT_INPUTS = 3
 MAX_DEVIATIONS = 3.0
 POSITION_BINS = 50
-
-
-def average_windows(values: Tensor, before: int, after: int) -> Tensor:
-    """(B, T, C) -> the means over the steps t - before to t + after, with zeros beyond the ends."""
-    padded = F.pad(values, (0, 0, before, after))
-    # As a channels-last image, which is the layout that the CPU kernel vectorizes.
-    image = padded[:, None].permute(0, 3, 1, 2)
-    return F.avg_pool2d(image, (1, before + after + 1), stride=1).permute(0, 2, 3, 1)[:, 0]
+BLOCK_STEPS = 256  # are expanded together, within the processor's cache
 
 
 def compute_moving_means(values: Tensor, mask: Tensor, radius: int) -> Tensor:
     """Return means of (B, T, C) `values`, which are zero where the (B, T, 1) `mask` is zero."""
-    fractions = average_windows(mask, radius, radius).clamp(1e-6)
-    return average_windows(values, radius, radius) / fractions
+    means, fractions = (average_windows(x, 2 * radius + 1, (radius,) * 2) for x in (values, mask))
+    return means / fractions.clamp(1e-6)
 
 
 def to_position_bins(positions: Tensor) -> Tensor:
@@ -102,10 +95,16 @@ class RandomExpansion(nn.Module):
             variances = compute_moving_means(squares, mask, radius) - means.square()
             parts += [means, variances.clamp_(1e-4).sqrt_()]
         # Steps beyond the recording count as the training mean, so a stream needs no future.
-        components = steps @ self.basis
+        components = F.pad(steps @ self.basis, (0, 0, self.context + 1, self.context))
+        sums = components.cumsum(1)
+
+        def get_sums(offset: int) -> Tensor:
+            """Return the sums of the components up to `offset` steps after each step."""
+            return sums.narrow(1, self.context + 1 + offset, steps.shape[1])
+
         for radius in self.surrounding_radii:
-            parts.append(average_windows(components, radius, 0))
-            parts.append(average_windows(components, 0, radius))
+            parts.append((get_sums(0) - get_sums(-radius - 1)) / (radius + 1))
+            parts.append((get_sums(radius) - get_sums(-1)) / (radius + 1))
         return parts
 
     def expand(self, statistics: Tensor) -> list[Tensor]:
@@ -119,18 +118,24 @@ class RandomExpansion(nn.Module):
 
         `steps` is (B, T, channels), and `lengths` is (B,).
         """
-        statistics = torch.cat(self.compute_statistics(steps, lengths), 2)
-        parts = self.expand(statistics.flatten(0, 1))
-        blocks = readout.split([part.shape[1] for part in parts])
-        products = torch.stack([part @ block for part, block in zip(parts, blocks, strict=True)])
-        return products.sum(0).unflatten(0, steps.shape[:2])
+        parts = self.compute_statistics(steps, lengths)
+        if torch.compiler.is_exporting():
+            return self._apply_readout(parts, readout)
+        blocks = zip(*(part.split(BLOCK_STEPS, 1) for part in parts), strict=True)
+        return torch.cat([self._apply_readout(block, readout) for block in blocks], 1)
+
+    def _apply_readout(self, statistics: Sequence[Tensor], readout: Tensor) -> Tensor:
+        parts = self.expand(torch.cat(list(statistics), 2).flatten(0, 1))
+        weights = readout.split([part.shape[1] for part in parts])
+        products = torch.stack([part @ rows for part, rows in zip(parts, weights, strict=True)])
+        return products.sum(0).unflatten(0, statistics[0].shape[:2])
 
     def _standardize(self, statistics: Tensor) -> Tensor:
         deviations = (statistics - self.means).mul_(self.scales)
         return deviations.clamp_(-MAX_DEVIATIONS, MAX_DEVIATIONS).mul_(self.gains)
 
     def _sum_unit_inputs(self, standardized: Tensor) -> Tensor:
-        """(N, statistic_size) -> (N, UNIT_COUNT). A sparse product is five times as fast."""
+        """(N, statistic_size) -> (N, UNIT_COUNT). A sparse product is much faster."""
         if torch.compiler.is_exporting():  # ONNX has none
             dense = torch.zeros(UNIT_COUNT, self.statistic_size)
             return standardized @ dense.scatter_add(1, self.unit_inputs, self.unit_weights).T
@@ -154,7 +159,7 @@ class TwoStageNetwork(nn.Module):
         self.position_biases = nn.Buffer(torch.zeros(POSITION_BINS, class_count))
 
     def smooth_scores(self, scores: Tensor, lengths: Tensor) -> Tensor:
-        """(B, T, classes) -> (B, T, scales, classes): the scores, and their moving means."""
+        """(B, T, outputs) -> (B, T, scales, outputs): the scores, and their moving means."""
         mask = make_length_mask(lengths, scores.shape[1])[..., None].to(scores.dtype)
         means = [compute_moving_means(scores * mask, mask, radius) for radius in self.score_radii]
         return torch.stack([scores, *means], 2)

@@ -96,7 +96,7 @@ def _iter_motion(body: Paths, fps: float) -> Iterator[np.ndarray]:
         for vectors in (velocity, _differentiate(velocity), velocity - body_velocity):
             yield np.log(np.abs(vectors) + MIN_SPEED)
         offsets = path - centroid
-        directions = offsets / (np.abs(offsets) + MIN_POSTURE_DISTANCE)
+        directions = offsets * (1 / (np.abs(offsets) + MIN_POSTURE_DISTANCE))  # NaN if untracked
         yield np.arcsinh((velocity * directions.conj()).real / MIN_SPEED)
 
 

@@ -32,7 +32,8 @@ def make_class_table(
     The last column sums each recording's absolute error, so that errors do not cancel.
     """
     totals = timelines.compute_totals(result.head, len(evaluation.classes))
-    errors = np.abs(totals[..., 1] - totals[..., 0]).sum(0)
+    true_seconds, predicted_seconds, *_ = np.moveaxis(totals, 2, 0)
+    errors = np.abs(predicted_seconds - true_seconds).sum(0)
     rows = [[
         "class", "AP", "true bouts", "predicted bouts", "true s", "predicted s", "total error %",
         "per-recording error %",

@@ -103,7 +103,7 @@ class ClipEmbeddings:
         gram = (points @ points.T).astype(float)
         fit = fit_kernel_ridge(gram, targets, weights, np.array([PENALTY]))
         slope, offset = targets.type.fit_logit_scale(fit.held_out_scores, targets.matrix, weights)
-        return sample, fit, lambda scores: targets.type.activate(slope * scores + offset)
+        return sample, fit, lambda scores: targets.type.apply_activation(slope * scores + offset)
 
 
 def _fit_projection(block: np.ndarray) -> Readout:

@@ -67,7 +67,7 @@ def set_result_arrays(
     else:  # format 1 scored uncalibrated outputs
         calibration = target_type.make_identity_calibration()
         result.probabilities = calibration.compute_outputs(result.logits)
-        result.predicted = calibration.decide(result.probabilities)
+        result.predicted = calibration.make_decisions(result.probabilities)
 
 
 def get_timeline_arrays(timelines: HeldOutTimelines) -> dict[str, np.ndarray]:

@@ -1,14 +1,14 @@
-"""Viterbi decoding with a constant cost for each change of label. It needs only NumPy.
+"""Viterbi decoding with a cost for each change of label. It needs only NumPy.
 
-The decoder knows nothing of the order or the durations of the training events, so a few steps of
-clear evidence outweigh it. Exclusive classes are the states of one chain. Otherwise each class is
-a chain of two states, absent and present.
+By default the cost is constant, and knows nothing of the order or the durations of the training
+events, so a few steps of clear evidence outweigh it. Exclusive classes are the states of one chain.
+Otherwise each class is a chain of two states, absent and present.
 """
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -18,6 +18,8 @@ MAX_BATCH_VALUES = 2**22
 MIN_PROBABILITY = 1e-9
 SWITCH_COST = 1.0  # in nats, in addition to the log of the number of other states
 RARITY_EXPONENT = 0.35  # an event's probability is multiplied by frequency ** -RARITY_EXPONENT
+UNSEEN_TRANSITION_FRACTION = 0.1  # of a class's transitions, spread evenly over the classes
+TRANSITION_WEIGHT = 1.5  # against the steps' evidence, whose errors are not independent
 
 
 def find_segments(states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -56,7 +58,7 @@ class StepDecoder(PooledDecoder):
     """Finds the labels with the highest sum of log-probabilities and offsets, less the costs."""
 
     offsets: np.ndarray  # (chains, states)
-    switch_cost: float
+    switch_costs: np.ndarray  # (previous state, next state), with a diagonal of zeros
     pool: int = 1
 
     @classmethod
@@ -79,12 +81,25 @@ class StepDecoder(PooledDecoder):
         )
         offsets *= is_event if is_exclusive else is_event[:, None]
         switch_cost = SWITCH_COST + math.log(counts.shape[1] - 1)
-        return cls(offsets.astype(np.float32), cost_scale * switch_cost, pool)
+        costs = cost_scale * switch_cost * (1 - np.eye(counts.shape[1]))
+        return cls(offsets.astype(np.float32), costs.astype(np.float32), pool)
+
+    def fit_transitions(self, sequences: Sequence[np.ndarray]) -> Self:
+        """Return a copy with the costs of a Markov chain of exclusive (steps, classes) masks."""
+        previous: np.ndarray = np.concatenate([mask[:-1] for mask in sequences])
+        following: np.ndarray = np.concatenate([mask[1:] for mask in sequences])
+        counts = previous.T.astype(float) @ following
+        step_counts = counts.sum(1, keepdims=True).clip(1)
+        is_switch = 1 - np.eye(len(counts))
+        switch_counts = (counts * is_switch).sum(1, keepdims=True).clip(1)
+        counts += UNSEEN_TRANSITION_FRACTION * switch_counts / len(counts)
+        costs = -TRANSITION_WEIGHT * np.log(counts / step_counts).clip(max=0) * is_switch
+        return replace(self, switch_costs=costs.astype(np.float32))
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         return {
             "decoder.offsets": self.offsets,
-            "decoder.switch_cost": np.array(self.switch_cost),
+            "decoder.switch_costs": self.switch_costs,
             "decoder.pool": np.array(self.pool),
         }
 
@@ -112,7 +127,7 @@ class StepDecoder(PooledDecoder):
         return results
 
     def _find_paths(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
-        """Return (inputs, steps, chains) states. Padding favours no state, so it has no effect."""
+        """Return (inputs, steps, chains) states. Padding favours no state or switch."""
         scores = np.zeros((max(map(len, inputs)), len(inputs), *self.offsets.shape), np.float32)
         for index, values in enumerate(inputs):
             emissions = compute_emissions(values, self.offsets.shape)
@@ -120,15 +135,12 @@ class StepDecoder(PooledDecoder):
         # scores[t] becomes the score of the best path to each state, relative to the best of all.
         previous = np.zeros_like(scores[0])
         for current in scores:
-            current += np.maximum(previous, -self.switch_cost)
+            current += (previous[..., None] - self.switch_costs).max(2)
             current -= current.max(2, keepdims=True)
             previous = current
         paths = scores.argmax(3)
-        inputs_index, chain_index = np.indices(paths.shape[1:])
         for step in range(len(scores) - 2, -1, -1):
-            following = paths[step + 1]
-            is_staying = scores[step, inputs_index, chain_index, following] >= -self.switch_cost
-            np.copyto(paths[step], following, where=is_staying)
+            paths[step] = (scores[step] - self.switch_costs.T[paths[step + 1]]).argmax(2)
         return paths.swapaxes(0, 1)
 
 

@@ -80,12 +80,15 @@ class Recording:
         """Return the time whose labels are uncorrected predictions of a model."""
         return merge_spans(row.interval or FULL_SPAN for row in self.rows if row.source == ACCEPTED)
 
-    def find_nearest_rows(self, times: np.ndarray) -> list[Clip]:
-        """Return the row nearest to each time, whose group and split unlabelled time inherits."""
+    def find_nearest_rows(self, times: np.ndarray) -> tuple[list[Clip], np.ndarray]:
+        """Return the rows, and the index of the one nearest to each time.
+
+        Unlabelled time inherits that row's group and split.
+        """
         rows = sorted(self.rows, key=lambda row: row.interval or FULL_SPAN)
         starts, ends = np.array([row.interval or FULL_SPAN for row in rows]).T
         boundaries = (np.minimum(np.maximum.accumulate(ends)[:-1], starts[1:]) + starts[1:]) / 2
-        return [rows[index] for index in boundaries.searchsorted(times)]
+        return rows, boundaries.searchsorted(times)
 
 
 def collect_recordings(manifest: Manifest) -> list[Recording]:

@@ -184,8 +184,9 @@ class TimelineMetrics(Metrics):
 
     def _to_seconds(self, index: int, mask: np.ndarray) -> np.ndarray:
         """Return the start, end and class of each run in a recording's (steps, classes) mask."""
-        events = find_events(mask)
-        return np.column_stack([self.steps.recordings[index].edges[events[:, :2]], events[:, 2]])
+        starts, stops, classes = find_events(mask).T
+        edges = self.steps.recordings[index].edges
+        return np.column_stack([edges.take(starts), edges.take(stops), classes])
 
     @staticmethod
     def _stack(parts: list[np.ndarray]) -> np.ndarray:

@@ -59,13 +59,11 @@ class SectionLabels(NamedTuple):
         matrices: (steps, classes) masks, which are False at unlabelled steps.
         masks: (steps,) masks of the labelled steps.
         splits: Folds for internal validation, which keep related steps together.
-        is_complete: False if the recordings are parts of longer ones.
     """
 
     matrices: Sequence[np.ndarray]
     masks: Sequence[np.ndarray]
     splits: Sequence[StepSplit]
-    is_complete: bool = True
 
 
 def make_inner_splits(

@@ -86,10 +86,9 @@ class StepTargets(Targets):
             (np.isin(clip_indices, rows[train]), np.isin(clip_indices, rows[test]))
             for train, test in self.take(rows).make_folds(INNER_FOLDS, seed)
         ]
-        is_complete = all(steps == slice(0, len(recording.labels)) for recording, steps in parts)
         splits = splits or make_inner_splits(matrices, masks, seed)
         views = [self.view_section(recordings, section) for section in sections]
-        return views, SectionLabels(matrices, masks, splits, is_complete)
+        return views, SectionLabels(matrices, masks, splits)
 
     def select_test_spans(
         self, recordings: Sequences, split: Split

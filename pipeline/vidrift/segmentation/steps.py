@@ -171,8 +171,8 @@ class StepLabels:
         if not is_watched.any():
             return
         labels = self._make_label_mask(recording, edges) & is_watched[:, None]
-        rows = recording.find_nearest_rows((edges[:-1] + edges[1:]) / 2)
-        keys = factorize([(row.group, row.split, row.source) for row in rows])
+        rows, row_indices = recording.find_nearest_rows((edges[:-1] + edges[1:]) / 2)
+        keys = factorize([(row.group, row.split, row.source) for row in rows])[row_indices]
         keys = np.where(is_watched, 2 * keys + is_accepted, -1)
         bounds = np.flatnonzero(np.diff(keys, prepend=-2, append=-2)).tolist()
         ranges = [
@@ -197,7 +197,7 @@ class StepLabels:
                 columns = np.flatnonzero(labels[(low + high) // 2])
             elif self.target_type.is_exclusive:
                 columns = columns[[counts[columns].argmin()]]
-            start, end, row = float(edges[low]), float(edges[high]), rows[low]
+            start, end, row = float(edges[low]), float(edges[high]), rows[row_indices[low]]
             self.manifest.clips.append(
                 row._replace(
                     id=make_clip_id(name, start, end, video.crop if video.id != name else None),

@@ -12,5 +12,5 @@ def load_decoder(arrays: Mapping[str, np.ndarray]) -> PooledDecoder:
     """Invert `PooledDecoder.to_arrays`."""
     if "decoder.durations" in arrays:
         return Format2Decoder(arrays)
-    switch_cost = float(arrays["decoder.switch_cost"])
-    return StepDecoder(arrays["decoder.offsets"], switch_cost, int(arrays["decoder.pool"]))
+    pool = int(arrays["decoder.pool"])
+    return StepDecoder(arrays["decoder.offsets"], arrays["decoder.switch_costs"], pool)

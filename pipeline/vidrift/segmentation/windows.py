@@ -99,7 +99,7 @@ class WindowSlider:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the (steps, classes) probabilities, and the mask of the labels."""
         probabilities = self.windowing.smooth(calibration.compute_outputs(logits), self.smooth)
-        selected = calibration.decide(probabilities)
+        selected = calibration.make_decisions(probabilities)
         scales = calibration.duration_scales
         bins, selected, _ = rescale_events(windows.bins, selected, scales, classes)
         step_probabilities = probabilities[windows.find_step_bins(windows.bins)]

@@ -133,7 +133,7 @@ def _write_models(directory: Path, fitted: FitResult) -> dict[str, Any]:
     for index, (label, head, features) in enumerate(validation.candidates):
         if label not in fitted.heads:
             continue
-        name = re.sub(r"[^\w-]", "_", get_head_name(head.unwrap()))  # Windows rejects ":"
+        name = re.sub(r"[^\w-]", "_", get_head_name(head.get_inner_head()))  # Windows rejects ":"
         fitted.heads[label].save(path := directory / "models" / f"{index}-{name}.safetensors")
         calibration = fitted.heads[label].get_calibration() or validation.calibrations[label]
         scaling = fitted.join_scalings[label]

@@ -102,7 +102,7 @@ class Sweep:
         # Joined caches are scaled for each split, so their splits share nothing.
         is_batched = len(features.caches) < 2 and head.shares_work_across_folds(features.clips)
         caches = [(str(cache.path.resolve()), cache.recipe.digest) for cache in features.caches]
-        name = get_head_name(head.unwrap())
+        name = get_head_name(head.get_inner_head())
         digest = _hash_json([name, head.get_params(), caches])
         for index, splits in enumerate([self.splits] if is_batched else [[s] for s in self.splits]):
             path = None

@@ -99,7 +99,7 @@ def cross_validate(
     data = load_training_data(caches, options)
     label_notes = _check_labels(data, options)
     for candidate in candidates:
-        candidate.head.unwrap().check_target_type(data.dataset.target_type)
+        candidate.head.get_inner_head().check_target_type(data.dataset.target_type)
     plan = _make_plan(data, config, options)
 
     candidates = _expand_over_features(candidates, data)
@@ -183,7 +183,7 @@ def _make_plan(
 
 def _count_sweep_processes(candidates: Sequence[Candidate]) -> int:
     """Each process would start its own CUDA context, so a sweep on a GPU uses one."""
-    if any(select_device(item.head.unwrap().device).type == "cuda" for item in candidates):
+    if any(select_device(item.head.get_inner_head().device).type == "cuda" for item in candidates):
         return 1
     return max(min(joblib.cpu_count() // 2, len(candidates)), 1)
 
@@ -207,7 +207,7 @@ def _annotate_results(
     """Set each result's head name, settings and cache, and return the heads' warnings."""
     notes = []
     for result, candidate in zip(evaluation.results, candidates, strict=True):
-        head, features = candidate.head.unwrap(), data.features[candidate.feature_index]
+        head, features = candidate.head.get_inner_head(), data.features[candidate.feature_index]
         result.name, result.cache = get_head_name(head), features.name
         result.settings = to_json_value(head.get_params(deep=False))
         sampling = features.caches[0].recipe.sampling

@@ -21,7 +21,9 @@ def add_zero_shot(
     there is none, that is an error.
     """
     trained = [
-        candidate for candidate in candidates if type(candidate.head.unwrap()) is not ZeroShotHead
+        candidate
+        for candidate in candidates
+        if type(candidate.head.get_inner_head()) is not ZeroShotHead
     ]
     baselines, notes = [], []
     is_supported = data.steps is None and data.dataset.target_type in ZeroShotHead.target_types

@@ -84,7 +84,6 @@ class StepHead(BaseHead):
         *,
         classes: Sequence[str],
         splits: Sequence[StepSplit] | None = None,
-        is_complete: bool = True,
     ) -> Self:
         """Fit the head. Beyond the labelled steps and their surroundings, only a sample is read.
 
@@ -97,8 +96,6 @@ class StepHead(BaseHead):
             classes: The class names. The one named "background" is not an event.
             splits: The folds for internal validation, as pairs of masks over the concatenated
                 steps. The default is by recording, or by block of time if there are few.
-            is_complete: False if `recordings` are parts of longer ones. Statistics of a whole
-                recording are then not used.
 
         Returns:
             The head.
@@ -112,7 +109,7 @@ class StepHead(BaseHead):
         matrices = _encode_labels(recordings, labels, masks, list(classes), target_type)
         if splits is None:
             splits = make_inner_splits(matrices, masks, self.seed)
-        sections = SectionLabels(matrices, masks, splits, is_complete)
+        sections = SectionLabels(matrices, masks, splits)
         return self._fit_sections(recordings, sections, classes, target_type)
 
     def fit_rows(self, clips: Sequences, targets: Targets, rows: np.ndarray) -> Self:
@@ -206,7 +203,7 @@ class StepHead(BaseHead):
                     f"not {logits.shape}."
                 )
             probabilities = self.calibration_.compute_outputs(logits[start:stop])
-            labels = self.calibration_.decide(probabilities)
+            labels = self.calibration_.make_decisions(probabilities)
             predictions.append(StepPrediction(probabilities, labels, self.classes_))
         return predictions
 

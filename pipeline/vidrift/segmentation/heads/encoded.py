@@ -94,7 +94,10 @@ class EncodedStepHead(StepHead):
         self.calibration_ = self.target_type_.calibrate(
             logits[::stride], y_true[::stride].astype(np.float32)
         )
-        self.decoder_: PooledDecoder = StepDecoder.from_labels(
+        self.decoder_: PooledDecoder = self._fit_decoder(data)
+
+    def _fit_decoder(self, data: TrainingSet) -> StepDecoder:
+        return StepDecoder.from_labels(
             data.labels[data.is_labelled],
             self.is_event,
             self.target_type_.is_exclusive,

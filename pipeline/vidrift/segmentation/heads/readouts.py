@@ -80,7 +80,7 @@ def fit_score_readout(
     def compute_loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
         biases, deviations = parameters[len(prior) :], parameters[: len(prior)] - prior
         logits = inputs @ combine_weights(parameters).astype(np.float32) + biases
-        probabilities = target_type.activate(logits)
+        probabilities = target_type.apply_activation(logits)
         likelihoods = probabilities if target_type.is_exclusive else 1 - abs(labels - probabilities)
         counted = fractions * labels if target_type.is_exclusive else fractions
         loss = -(counted * np.log(likelihoods.clip(1e-12))).sum() + precisions @ deviations**2

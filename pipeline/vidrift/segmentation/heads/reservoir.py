@@ -8,9 +8,11 @@ import torch
 from scipy.ndimage import gaussian_filter1d
 from torch import Tensor
 
-from vidrift.heads.constraints import Constraints, Real
+from vidrift.errors import VidriftError
+from vidrift.heads.constraints import BOOLEAN, Constraints, Real
 from vidrift.nn.seeding import set_temporary_seed
 from vidrift.nn.two_stage import POSITION_BINS, TwoStageNetwork, to_position_bins
+from vidrift.segmentation.decoding import StepDecoder
 from vidrift.segmentation.heads.encoded import EncodedStepHead
 from vidrift.segmentation.heads.readouts import fit_ridge_readouts, fit_score_readout
 from vidrift.segmentation.heads.training_set import (
@@ -22,12 +24,12 @@ from vidrift.segmentation.heads.training_set import (
 from vidrift.segmentation.metrics import find_events
 
 MAX_EVENT_STEPS = 48  # limits the windows, if a class of short events prevents pooling
-MAX_ROWS = 16_000  # each readout is fitted to a weighted sample of the steps
+MAX_ROWS = 12_000  # each readout is fitted to a weighted sample of the steps
 MAX_FIT_ROWS = 2000  # for the expansion's scales
 TOTAL_PENALTY = 800.0  # on the sum over steps, so it matters more when there are few
 BALANCE = 0.25
 SPEED_FACTOR = 3
-FAST_WEIGHT = 0.5
+FAST_WEIGHT = 0.5  # of the accelerated copies, in the first stage
 POSITION_SMOOTHING_BINS = 2
 MIN_POSITION_RATIO = 0.1
 
@@ -46,6 +48,8 @@ class ReservoirStepHead(EncodedStepHead):
             recordings contain the classes in similar proportions.
         position: Whether to use the relative position in the recording. This assumes that each
             recording is one run of a fixed procedure.
+        order: Whether to favour the training events' usual order and durations. This assumes
+            a fixed procedure too, and classes that do not overlap.
         seed: The seed of the random weights and of the internal folds.
 
     Example:
@@ -62,11 +66,13 @@ class ReservoirStepHead(EncodedStepHead):
     penalty: float | None = None
     center: bool | None = False
     position: bool | None = False
+    order: bool = False
 
     constraints: ClassVar[Constraints] = {
         "penalty": Real(1e-6, 1e3, also=(None,)),
         "center": (True, False, None),
         "position": (True, False, None),
+        "order": BOOLEAN,
     }
 
     @property
@@ -76,6 +82,14 @@ class ReservoirStepHead(EncodedStepHead):
     def build_network(self, channels: int, class_count: int) -> TwoStageNetwork:
         event_steps = min(self.time_scales_.median / self.time_scales_.pool, MAX_EVENT_STEPS)
         return TwoStageNetwork(channels, class_count, event_steps)
+
+    def _fit_decoder(self, data: TrainingSet) -> StepDecoder:
+        decoder = super()._fit_decoder(data)
+        if not self.order:
+            return decoder
+        if not self.target_type_.is_exclusive:
+            raise VidriftError("`order=True` requires classes that do not overlap. Omit it.")
+        return decoder.fit_transitions([data.labels[rows] for rows in data.rows])
 
     @torch.no_grad()
     def _fit_network(self, data: TrainingSet) -> tuple[np.ndarray, np.ndarray]:
@@ -87,16 +101,14 @@ class ReservoirStepHead(EncodedStepHead):
         data = data.add_accelerated_copies(SPEED_FACTOR).include_missing_classes()
         weights = np.zeros(len(data.labels), np.float32)
         weights[data.is_labelled] = compute_step_weights(data.labels[data.is_labelled], BALANCE)
-        weights[original_count:] *= FAST_WEIGHT
-
-        fold_readouts = self._fit_first_stage(data, weights)
+        copy_factors = np.where(np.arange(len(weights)) < original_count, 1, FAST_WEIGHT)
+        fold_readouts = self._fit_first_stage(data, weights * copy_factors.astype(np.float32))
 
         def compute_scores(chunk: Chunk) -> np.ndarray:
             steps, lengths, _ = self.get_inputs(chunk)
             scores = network.expansion(steps, lengths, fold_readouts)
-            scores = torch.cat(scores.split(len(self.classes_), 2))  # with a row for each fold
-            smoothed = network.smooth_scores(scores, lengths.expand(len(scores)))
-            return smoothed[:, chunk.core].numpy()
+            smoothed = network.smooth_scores(scores, lengths)[0, chunk.core]
+            return smoothed.unflatten(2, (-1, len(self.classes_))).movedim(2, 0).numpy()
 
         rows, scores = data.collect_held_out([test for _, test in data.splits], compute_scores)
         sample, sample_weights = sample_steps(weights[rows], MAX_ROWS, self.seed)

@@ -66,7 +66,7 @@ class WindowHead(StepHead):
         self.head.check_settings()
         Windowing.from_options(self.window, self.hop)
 
-    def unwrap(self) -> Head:
+    def get_inner_head(self) -> Head:
         return cast(Head, getattr(self, "head_", self.head))
 
     def set_fitted_head(self, head: Head, calibration: Calibration, classes: list[str]) -> Self:
@@ -144,7 +144,8 @@ class WindowHead(StepHead):
         table, first_rows, indices = np.unique(windows, True, True, axis=0)
         matrix = np.concatenate([self._label_windows(run, labels) for run in runs])[first_rows]
         offsets = np.cumsum([0, *map(len, recordings)])
-        window_groups = factorize(groups[offsets[table[:, 0]] + table[:, 1]].tolist())
+        recording_indices, starts, _ = table.T
+        window_groups = factorize(groups.take(offsets.take(recording_indices) + starts).tolist())
         targets = Targets(matrix.astype(np.float32), window_groups, self.target_type_)
         by_run = np.split(indices, np.cumsum([len(run.ranges) for run in runs])[:-1])
         return view_windows(recordings, table), targets, by_run
