@@ -96,15 +96,15 @@ class RandomExpansion(nn.Module):
             parts += [means, variances.clamp_(1e-4).sqrt_()]
         # Steps beyond the recording count as the training mean, so a stream needs no future.
         components = F.pad(steps @ self.basis, (0, 0, self.context + 1, self.context))
-        sums = components.cumsum(1)
+        sums = components.double().cumsum(1)  # an exported model sums a whole recording
 
         def get_sums(offset: int) -> Tensor:
             """Return the sums of the components up to `offset` steps after each step."""
             return sums.narrow(1, self.context + 1 + offset, steps.shape[1])
 
         for radius in self.surrounding_radii:
-            parts.append((get_sums(0) - get_sums(-radius - 1)) / (radius + 1))
-            parts.append((get_sums(radius) - get_sums(-1)) / (radius + 1))
+            parts.append((get_sums(0) - get_sums(-radius - 1)).float() / (radius + 1))
+            parts.append((get_sums(radius) - get_sums(-1)).float() / (radius + 1))
         return parts
 
     def expand(self, statistics: Tensor) -> list[Tensor]:
