@@ -65,6 +65,13 @@ def test_overlapping_behaviours():
     assert compute_f1(head, features[700:], labels[700:]) > 0.9
 
 
+def test_order_is_rejected_for_overlapping_classes():
+    labels = np.arange(60)[:, None] // [5, 7, 11] % 2 > 0
+    features = make_features(np.random.default_rng(0), labels)
+    with pytest.raises(VidriftError, match="do not overlap"):
+        fit_head([features], [labels], classes=CLASSES[1:], order=True)
+
+
 def test_masked_labels_and_distant_steps_have_no_effect():
     (features,), (labels,) = make_recordings(1, event_count=200)
     mask = np.arange(len(labels)) < 300

@@ -93,10 +93,8 @@ class Predictor:
         return self.novelty.score(clips) if self.novelty else np.zeros(len(clips))
 
     def make_prediction(self, video: str, probabilities: np.ndarray, novelty: float) -> Prediction:
-        decision, is_unfamiliar = (
-            self.calibration.make_decisions(probabilities[None])[0],
-            bool(novelty > 1),
-        )
+        decision = self.calibration.make_decisions(probabilities[None])[0]
+        is_unfamiliar = bool(novelty > 1)
         if self.calibration.target_type == NUMBERS:
             value, low, high = map(float, [*probabilities, *decision])
             return Prediction(

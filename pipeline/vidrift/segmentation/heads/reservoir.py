@@ -87,12 +87,12 @@ class ReservoirStepHead(EncodedStepHead):
         decoder = super()._fit_decoder(data)
         if not self.order:
             return decoder
-        if not self.target_type_.is_exclusive:
-            raise VidriftError("`order=True` requires classes that do not overlap. Omit it.")
         return decoder.fit_transitions([data.labels[rows] for rows in data.rows])
 
     @torch.no_grad()
     def _fit_network(self, data: TrainingSet) -> tuple[np.ndarray, np.ndarray]:
+        if self.order and not self.target_type_.is_exclusive:
+            raise VidriftError("`order=True` requires classes that do not overlap. Omit it.")
         network = self.network_
         if self.position:
             network.position_biases.copy_(torch.from_numpy(_compute_position_ratios(data)).log())
