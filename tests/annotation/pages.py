@@ -27,7 +27,18 @@ IS_SETTLED = """async () => {
     do {
         await waitForKeys();
         await new Promise((resolve) => setTimeout(resolve, 15));
-    } while (state.isConnected && (state.pendingCommandCount || state.review?.isLoading));
+    } while (state.isConnected && (state.pendingCommandCount || state.review?.isLoading
+        || (!state.isPlaying && video.ariaBusy === "true")));
+}"""
+# The page presses the key itself: playback would continue during a round trip to the test.
+PRESS_KEY_AT = """async ([key, seconds]) => {
+    const timeout = performance.now() + 30_000;
+    while (video.dataset.time < seconds) {
+        if (performance.now() > timeout) throw new Error(`Playback did not reach ${seconds} s.`);
+        await new Promise(requestAnimationFrame);
+    }
+    document.body.dispatchEvent(new KeyboardEvent("keydown", { key, bubbles: true }));
+    return Number(video.dataset.time);
 }"""
 
 
@@ -116,9 +127,10 @@ def drag_timeline(page, start_seconds, end_seconds, y=LABELS_Y):
     wait_until_settled(page)
 
 
-def play_until(page, seconds):
-    """Play, and pause at `seconds` or later. Return the time of the frame on display."""
+def play_until(page, seconds, key=" "):
+    """Play, and press `key` at `seconds` or later. Return the time of the frame on display."""
+    wait_until_settled(page)
     page.keyboard.press("Space")
-    page.wait_for_function("(seconds) => video.dataset.time >= seconds", arg=seconds)
-    send_keys(page, "Space")
-    return float(page.locator("#video").get_attribute("data-time"))
+    displayed_time = page.evaluate(PRESS_KEY_AT, [key, seconds])
+    wait_until_settled(page)
+    return displayed_time

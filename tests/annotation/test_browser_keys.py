@@ -14,6 +14,7 @@ from tests.annotation.pages import (
     play_until,
     send_keys,
     serve_page,
+    wait_until_settled,
     write_project,
 )
 from vidrift.annotation.candidates import ItemSpan
@@ -63,6 +64,7 @@ def page(opened, session):
         updateState({ review: null, mode: { name: "idle" }, isPlaying: false, speed: 1, view });
         seekTo(0);
     }""")
+    wait_until_settled(opened[0])
     return opened[0]
 
 
@@ -168,16 +170,10 @@ def test_a_key_marks_the_displayed_frame_when_decoding_is_slow(page, session):
         window.decode = createImageBitmap.bind(window);
         window.createImageBitmap = (blob) =>
             new Promise((resolve) => setTimeout(() => resolve(decode(blob)), 150));
-        addEventListener("keydown", () => { window.shownTime = +video.dataset.time; }, true);
     }""")
-    send_keys(page, ">", ">", ">", "3", "Space")
-    page.wait_for_function("() => video.dataset.time >= 2")
-    end = page.evaluate("""() => {
-        document.body.dispatchEvent(new KeyboardEvent("keydown", { key: "3", bubbles: true }));
-        window.createImageBitmap = decode;
-        return shownTime;
-    }""")
-    send_keys(page)
+    send_keys(page, ">", ">", ">", "3")
+    end = play_until(page, 2, key="3")
+    page.evaluate("() => { window.createImageBitmap = decode; }")
     assert list_bouts(session)[0] == (0, end, "spin")
 
 

@@ -59,6 +59,7 @@ async function displayCurrentFrame() {
   if (isDecoding) return;
   const source = buffer;
   const frame = buffer.findFrame(state.time, !state.isPlaying);
+  canvas.ariaBusy = String(frame ? frame !== displayedFrame : state.time !== failedTime);
   if (!frame && state.time !== failedTime) {
     if (getElement("stage-message").className !== "loading") showMessage("Loading video…", "loading");
     requestFrames(state.time, 1);
