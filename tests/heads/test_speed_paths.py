@@ -50,6 +50,12 @@ def test_sampled_and_chunked_folds_equal_separate_fits_in_one_pass(monkeypatch, 
         np.testing.assert_allclose(fold.logits, logits, atol=5e-3)
 
 
+def test_auto_bounds_the_pairs_of_clips_and_landmarks(monkeypatch):
+    clips, labels = make_labelled_sequences(signal=0.5)
+    monkeypatch.setattr(auto, "MAX_KERNEL_PAIRS", 7 * len(clips))
+    assert vidrift.make_head("auto", budget=4).fit(clips, labels).heads_[0].landmarks == 7
+
+
 def test_auto_omits_the_motion_kernel_on_large_sets_and_reloads(monkeypatch, tmp_path):
     clips, labels = make_labelled_sequences(signal=0.5)
     monkeypatch.setattr(auto, "MAX_KERNEL_CLIPS", len(clips) - 1)

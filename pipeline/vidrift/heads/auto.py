@@ -25,8 +25,10 @@ MEMBERS = ("motion", "mean", "max", "esn-ridge", "pic", "timeception", "lstm", "
 INNER_FOLD_COUNT = 3
 FITS_PER_MEMBER = INNER_FOLD_COUNT + 1
 MIN_BLEND_WEIGHT = 0.15  # a smaller weight is noise, and does not justify a fit
-# The kernel of `motion` costs 0.3 MFLOP per clip and landmark. With more clips, it is omitted.
-KERNEL_LANDMARKS, MAX_KERNEL_CLIPS = 300, 20_000
+# The kernel of `motion` costs 0.3 MFLOP per pair of a clip and a landmark.
+MAX_LANDMARKS = 300
+MAX_KERNEL_PAIRS = 300_000
+MAX_KERNEL_CLIPS = 10_000  # above this, too few landmarks remain, and the kernel is omitted
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -83,7 +85,9 @@ class AutoHead(Head):
             name: make_head(name, seed=self.seed, device=self.device, task=self.task)
             for name in MEMBERS[: self.budget // FITS_PER_MEMBER]
         }
-        landmark_count = KERNEL_LANDMARKS if clip_count <= MAX_KERNEL_CLIPS else 0
+        landmark_count = min(MAX_KERNEL_PAIRS // clip_count, MAX_LANDMARKS)
+        if clip_count > MAX_KERNEL_CLIPS:
+            landmark_count = 0
         members["motion"].set_params(landmarks=landmark_count)
         return members
 

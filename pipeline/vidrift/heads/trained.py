@@ -52,8 +52,8 @@ OPTIMIZERS = {
 }
 DEFAULT_EPOCHS = 30
 MIN_UPDATES = 200
-# A projection that starts from a ridge regression needs fewer epochs on a small set.
-WARM_START_CLIPS_PER_EPOCH = 20
+# A projection that starts from a ridge regression needs fewer epochs.
+WARM_START_EPOCHS = 11
 WARM_START_MIN_UPDATES = 70
 TRAINING_LENGTH_QUANTILE = 0.75  # longer clips would pad every batch to their length
 MIN_TRAINING_STEPS = 32
@@ -76,7 +76,7 @@ class TrainedHead(NetworkHead):
     Args:
         preset: The PIC paper's recipe for "breakfast", "charades" or "multithumos".
         epochs: By default 30, or as many as give 200 updates. For PIC with a `width` projection,
-            one for every 20 clips up to 30, or as many as give 70 updates.
+            11, or as many as give 70 updates.
         batch_size: The maximum number of clips per batch.
         optimizer: "adamw", "sgd" or "adam".
         learning_rate: By default, it depends on the optimizer.
@@ -276,8 +276,9 @@ class TrainedHead(NetworkHead):
         is_cuda = device.type == "cuda"
         batches = ClipBatches(inputs, y_true, weights, self.batch_size, max_steps, is_cuda)
         if is_short:
-            epochs = min(math.ceil(len(clips) / WARM_START_CLIPS_PER_EPOCH), DEFAULT_EPOCHS)
-            config = self.make_training_config(len(batches), epochs, WARM_START_MIN_UPDATES)
+            config = self.make_training_config(
+                len(batches), WARM_START_EPOCHS, WARM_START_MIN_UPDATES
+            )
         else:
             config = self.make_training_config(len(batches))
         self.loss_curve_ = train_network(
