@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from vidrift.lazy_exports import import_export
+
 if TYPE_CHECKING:
     from vidrift import plugins as plugins
     from vidrift import retrieval as retrieval
@@ -56,9 +58,7 @@ _EXPORTS = {
 def __getattr__(name: str) -> Any:
     if name in ("plugins", "retrieval", "training"):
         return import_module(f"vidrift.{name}")
-    if name not in _EXPORTS:
-        raise AttributeError(f"module 'vidrift' has no attribute {name!r}")
-    return getattr(import_module(f"vidrift.{_EXPORTS[name]}"), name)
+    return import_export(__name__, _EXPORTS, name)
 
 
 def __dir__() -> list[str]:

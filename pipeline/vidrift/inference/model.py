@@ -1,4 +1,4 @@
-"""`vidrift.load_model`, and the public interface of a trained model."""
+"""The public interface of a trained model."""
 
 import os
 from collections.abc import Generator, Sequence
@@ -22,7 +22,6 @@ from vidrift.recipe import Box
 if TYPE_CHECKING:
     from vidrift.inference.evaluation import EvaluationResult
     from vidrift.inference.streaming import StreamPrediction
-    from vidrift.runs import Run
     from vidrift.segmentation.timeline import Timeline
 
 # Sources that always give a list. `Iterable` would also match a string.
@@ -32,7 +31,7 @@ ListSource = Cache | Manifest | list[Any] | tuple[InputSource, ...]
 class Model(Predictor):
     """A fitted head, with the recipe of its features. Create it with `load_model`.
 
-    The backbone is loaded when a video first needs it, and then retained.
+    A run's backbone is loaded when a video first needs it, and then retained.
 
     Attributes:
         classes: The class names, in the order of the probabilities.
@@ -259,49 +258,3 @@ def _unpack_single_video(source: InputSources, results: Sequence["Prediction | T
     if results[0].error:
         raise VideoError(results[0].video, results[0].error)
     return results[0]
-
-
-def load_model(
-    run: "PathLike | Run" = "runs",
-    head: str | None = None,
-    device: str = "auto",
-    *,
-    cache: PathLike = "features",
-    keep_features: bool = False,
-    precision: str = "auto",
-) -> Model:
-    """Load a run's fitted head, or a model file, for prediction. No code from either is run.
-
-    Args:
-        run: A run, its directory, or a parent directory, of which the latest run is used.
-            "zero-shot:NAME,NAME" is a model made from these class names alone. A file of
-            `Model.export_onnx(with_backbone=True)` runs on the CPU, without torch.
-        head: The name of a head that the run kept. The default is the best one.
-        device: "auto", "cpu", "cuda" or "cuda:N".
-        cache: Where to look up videos by content, in addition to the run's caches.
-        keep_features: Whether to store the features of new videos under `cache`.
-        precision: The backbone's precision: "auto", "fp32", "bf16" or "fp16".
-
-    Returns:
-        The model. A custom backbone must be registered before it predicts on a new video.
-
-    Raises:
-        VidriftError: If there is no such run or head, or the run or file is corrupt.
-
-    Example:
-        >>> model = vidrift.load_model("runs/first")
-        >>> model.predict("new.mp4").label
-        'spin'
-    """
-    options = (head, device, cache, keep_features, precision)
-    if isinstance(run, str | os.PathLike) and _is_model_file(Path(run).expanduser()):
-        from vidrift.inference.onnx_model import load_file_parts
-
-        return Model(load_file_parts(Path(run).expanduser(), *options))
-    from vidrift.inference.run_model import load_run_parts
-
-    return Model(load_run_parts(run, *options))
-
-
-def _is_model_file(path: Path) -> bool:
-    return path.suffix.lower() == ".onnx" and not path.is_dir()

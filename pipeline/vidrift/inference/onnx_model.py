@@ -1,30 +1,29 @@
-"""The head and the backbone of a model file, in ONNX Runtime. Nothing here imports torch."""
+"""The parts of a `Model` that a model file provides. Nothing here imports torch."""
 
 import math
-from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import batched, groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import joblib
 import numpy as np
 
 from vidrift.backbones.assets import BackboneAssets
 from vidrift.backbones.optimization.onnx_session import create_session
-from vidrift.cache import Cache, as_sequences
+from vidrift.cache import as_sequences
 from vidrift.errors import VidriftError
 from vidrift.extraction import CachePopulator
 from vidrift.files import PathLike
 from vidrift.inference.features import FeatureProvider
-from vidrift.inference.model_file import ModelFile, read_model_file
+from vidrift.inference.model_file import ModelFile
+from vidrift.inference.onnx_runner import OnnxRunner
 from vidrift.inference.predictor import ModelParts
 from vidrift.inference.training_summary import TrainingSummary
 from vidrift.model_selection.novelty import NoveltyDetector
 from vidrift.model_selection.target_types import TARGET_TYPES, Calibration
-from vidrift.recipe import WEIGHTS_FILE_PREFIX, Framing, Recipe
+from vidrift.recipe import WEIGHTS_FILE_PREFIX, Recipe
 from vidrift.runs.run import SavedModel
 from vidrift.runs.serialization import NOVELTY_KEYS
 
@@ -32,7 +31,6 @@ if TYPE_CHECKING:
     from vidrift.segmentation.sections import StepArray
 
 MAX_BATCH_VALUES = 2**22
-MAX_THREADS = 8  # each holds its activations; beyond this, a thread gets several cores
 NOVELTY_PREFIX, DECODER_PREFIX = "novelty/", "decoder/"
 
 
@@ -74,56 +72,26 @@ class OnnxHead:
         return self._session.run(["logits"], inputs)[0]
 
 
-class OnnxRunner:
-    """The part of `BackboneRunner` that extraction uses, for a graph that takes one input."""
-
-    batch_size = 1
-    precision = "fp32"
-    int8_ranges = None
-
-    def __init__(self, graph: bytes, framing: Framing) -> None:
-        core_count = joblib.cpu_count()
-        cores_per_thread = math.ceil(core_count / MAX_THREADS)
-        self.framing = framing
-        self.workers = range(core_count // cores_per_thread)
-        self._session = create_session(graph, cores_per_thread)
-        (self._input,) = self._session.get_inputs()
-        self.takes_segments = len(self._input.shape) == 4
-        self.step_shape = tuple(self._session.get_outputs()[0].shape)
-
-    def __enter__(self) -> Self:
-        self._pool = ThreadPoolExecutor(len(self.workers))
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._pool.shutdown(cancel_futures=True)
-
-    def submit(self, inputs: Sequence[np.ndarray]) -> Future[np.ndarray]:
-        return self._pool.submit(self._run_batch, inputs)
-
-    def _run_batch(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
-        return np.stack([self._session.run(None, {self._input.name: item})[0] for item in inputs])
-
-
 @dataclass(kw_only=True)
 class OnnxPopulator(CachePopulator):
-    graph: bytes
-    framing: Framing
+    file_runner: OnnxRunner
 
     @cached_property
     def runner(self) -> Any:
-        return OnnxRunner(self.graph, self.framing)
-
-    def populate_cache(self, *arguments: Any, **options: Any) -> Cache:
-        _ = self.runner  # created first, while a prestarted decode worker is still importing
-        return super().populate_cache(*arguments, **options)
+        return self.file_runner
 
 
-def load_file_parts(
-    path: Path, head: str | None, device: str, cache: PathLike, keep_features: bool, precision: str
+def build_file_parts(
+    path: Path,
+    file: ModelFile,
+    runner: OnnxRunner | None,
+    head: str | None,
+    device: str,
+    cache: PathLike,
+    keep_features: bool,
+    precision: str,
 ) -> ModelParts:
     """Implement `load_model` for a model file."""
-    file = read_model_file(path)
     description = file.description
     recipe = Recipe.from_json(description["recipe"])
     can_keep_features = not (recipe.int8 or recipe.weights.startswith(WEIGHTS_FILE_PREFIX))
@@ -149,12 +117,8 @@ def load_file_parts(
     calibration = Calibration.from_json(description["calibration"], target_type, class_count)
     saved = SavedModel(path, calibration, [recipe], [path], [], None)
     provider = FeatureProvider(saved, cache, keep_features)
-    if file.backbone_graph is not None:
-        framing = Framing(**description["framing"])
-        assets = BackboneAssets(path)
-        provider.extractors = [
-            OnnxPopulator(recipe, assets, graph=file.backbone_graph, framing=framing)
-        ]
+    if runner is not None:
+        provider.extractors = [OnnxPopulator(recipe, BackboneAssets(path), file_runner=runner)]
     novelty = None
     if arrays := _select_arrays(file, NOVELTY_PREFIX):
         novelty = NoveltyDetector(*(arrays[key].astype(np.float32) for key in NOVELTY_KEYS))
