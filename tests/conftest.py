@@ -1,3 +1,4 @@
+import functools
 import gc
 import logging
 import os
@@ -47,6 +48,14 @@ SHARED_DIRECTORY = Path(__file__).resolve().parents[2] / "shared"
 def pytest_collection_finish():
     """pytest adds handlers to loggers that do not propagate. torch then traces every export."""
     logging.getLogger("torch.__trace").propagate = True
+
+
+@pytest.fixture(scope="session", autouse=True)
+def reuse_onnx_registry():
+    """torch rebuilds the same table of operators for every export, which takes a second."""
+    from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+    ONNXRegistry.from_torchlib = staticmethod(functools.cache(ONNXRegistry.from_torchlib))
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from json import dumps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Context, Exit, Option
+from typer import Argument, Exit, Option
 
 import vidrift
 from vidrift.cli import options
@@ -31,7 +31,6 @@ temporal = partial(options.make_option, "Long recordings")
 
 
 def predict(
-    context: Context,
     run: Annotated[
         Path, Argument(help="A run, a directory of runs to use the latest, or an exported model.")
     ],
@@ -84,7 +83,7 @@ def predict(
         raise VidriftError(f'"{STANDARD_INPUT}" reads paths from stdin. Pass no other source.')
     from vidrift.video.pool.process import prestart_worker
 
-    context.with_resource(prestart_worker())
+    prestart_worker()
     model = vidrift.load_model(
         run, head, device, cache=cache, keep_features=keep_features, precision=precision
     )

@@ -81,6 +81,9 @@ class CachePopulator:
 
         return create_runner(self.recipe, self.assets, self.device, self.precision, self.batch_size)
 
+    def create_pool(self) -> DecodePool:
+        return DecodePool(self.workers, self.recipe.read_options, shares_workers=True)
+
     def populate_cache(
         self,
         directory: CacheDirectory,
@@ -98,7 +101,8 @@ class CachePopulator:
         `record` is stored with the manifest, and `hashes` has fingerprints that are already known.
         """
         directory.check_format_version()
-        sampling, pool = self.recipe.sampling, DecodePool(self.workers, self.recipe.read_options)
+        sampling = self.recipe.sampling
+        pool = self.create_pool()
         clips = [clip for clip in manifest.clips if not partition or partition.contains(clip.path)]
         hashes = hashes or FileHashCache()
         hashes.memo = directory.get_video_memo_path(partition)
@@ -248,7 +252,7 @@ def _run_task(
     """Run on a Dask worker, where a custom backbone's `spec` is not registered yet."""
     if not directory.path.is_dir():
         raise VidriftError(f"A Dask worker cannot access {directory.path}. Use a shared volume.")
-    with _worker_lock, DecodePool(extractor.workers, extractor.recipe.read_options) as pool:
+    with _worker_lock, extractor.create_pool() as pool:
         if (key := repr(extractor)) not in _worker_extractors:
             BACKBONES[extractor.recipe.backbone] = spec
             _worker_extractors.clear()

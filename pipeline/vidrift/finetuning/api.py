@@ -157,7 +157,10 @@ def finetune(
             source, videos=videos, group_by=group_by, crop=crop, split=split, columns=columns
         )
     recipe = replace(recipe, sampling=replace(recipe.sampling, mode="segments", amount=samples))
-    with DecodePool(workers) as pool, open_snapshot(recipe, weights) as (recipe, weights):
+    with (
+        DecodePool(workers, shares_workers=True) as pool,
+        open_snapshot(recipe, weights) as (recipe, weights),
+    ):
         return _run_finetuning(source, recipe, weights, config, out, device, pool)
 
 

@@ -1,6 +1,7 @@
 """Renders the HTML templates. Every value is escaped, and every image is embedded."""
 
 from base64 import b64encode
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,9 @@ def encode_data_url(image: bytes, subtype: str = "jpeg") -> str:
     return f"data:image/{subtype};base64,{b64encode(image).decode()}"
 
 
-def write_page(path: Path, template: str, **values: Any) -> None:
+@cache
+def _get_environment() -> Environment:
+    """Return the one environment, which retains its compiled templates."""
     environment = Environment(
         loader=PackageLoader("vidrift.report"),
         autoescape=True,
@@ -27,8 +30,12 @@ def write_page(path: Path, template: str, **values: Any) -> None:
     environment.filters |= {
         "percent": format_percent,
         "data_url": encode_data_url,
-        "message": message_formatter.get(),
+        "message": lambda message: message_formatter.get()(message),
         "commas": "{:,}".format,
     }
-    page = environment.get_template(template).render(values, version=__version__)
+    return environment
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
+    page = _get_environment().get_template(template).render(values, version=__version__)
     write_atomically(path, page.encode(errors="backslashreplace"))  # file names may be any bytes

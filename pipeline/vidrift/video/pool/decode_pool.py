@@ -12,7 +12,7 @@ from vidrift.errors import VideoError, check_number
 from vidrift.files import PathLike
 from vidrift.recipe import Framing, ReadOptions, Sampling
 from vidrift.video.jobs import Chunk, DecodeCompleted, DecodeFailure, DecodeJob, VideoInfo
-from vidrift.video.pool.process import WorkerProcess
+from vidrift.video.pool.process import WorkerProcess, keep_spare_worker, take_spare_workers
 from vidrift.video.pool.protocol import DecodeCommand, ProbeCommand
 from vidrift.video.pool.supervisor import AcquireWorker, TaskHandler, WorkerSupervisor
 
@@ -27,6 +27,8 @@ class DecodePool(AbstractContextManager["DecodePool"]):
     Args:
         workers: The maximum number of processes per call. Defaults to the CPU count.
         options: How sources are read. For a recipe, pass its `read_options`.
+        shares_workers: Whether to take over the idle workers of earlier such pools, and to leave
+            up to two running for later ones. They exit with this process.
 
     Example:
         >>> from vidrift.video.jobs import TrackRequest
@@ -35,13 +37,20 @@ class DecodePool(AbstractContextManager["DecodePool"]):
         ...     events = list(pool.decode([job], Sampling("fps", 5), Framing(224)))
     """
 
-    def __init__(self, workers: int | None = None, options: ReadOptions | None = None) -> None:
+    def __init__(
+        self,
+        workers: int | None = None,
+        options: ReadOptions | None = None,
+        *,
+        shares_workers: bool = False,
+    ) -> None:
         if workers is None:
             from joblib import cpu_count  # slow to import, and every worker imports this module
 
             workers = min(cpu_count(), MAX_WORKERS)
         check_number("`workers`", workers, 1, MAX_WORKERS, integer=True)
         self.workers, self.options = workers, options or ReadOptions()
+        self._shares_workers = shares_workers
         self._idle_workers: deque[WorkerProcess] = deque()
         self._supervisors: set[WorkerSupervisor] = set()
 
@@ -49,11 +58,12 @@ class DecodePool(AbstractContextManager["DecodePool"]):
         self.close()
 
     def close(self) -> None:
-        """Cancel all running calls and terminate all workers."""
+        """Cancel all running calls and terminate all workers that are not shared."""
         for supervisor in list(self._supervisors):
             supervisor.stop()
+        release_worker = keep_spare_worker if self._shares_workers else WorkerProcess.close
         while self._idle_workers:
-            self._idle_workers.pop().close()
+            release_worker(self._idle_workers.pop())
 
     def probe(self, paths: Iterable[PathLike]) -> list[VideoInfo | VideoError]:
         """Read the metadata of several videos.
@@ -86,6 +96,8 @@ class DecodePool(AbstractContextManager["DecodePool"]):
         return self._run_tasks(commands, _handle_decode)
 
     def _run_tasks(self, tasks: Sequence[Any], handler: TaskHandler) -> Iterator[Any]:
+        if self._shares_workers:
+            self._idle_workers.extend(take_spare_workers())
         supervisor = WorkerSupervisor(min(self.workers, len(tasks)), self._idle_workers)
         self._supervisors.add(supervisor)
         try:

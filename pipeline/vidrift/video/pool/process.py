@@ -1,12 +1,13 @@
 """The parent's handle to one decode worker process."""
 
+import atexit
 import os
 import pickle
 import subprocess
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +19,7 @@ from vidrift.video.pool import protocol
 from vidrift.video.pool.protocol import SHARED_MEMORY_BYTES, ControlMessage
 
 HEARTBEAT_TIMEOUT_SECONDS = 30.0
+MAX_SPARE_WORKERS = 2
 _STARTUP_TIMEOUT_SECONDS = 300
 _WORKER_SCRIPT = "from vidrift.video.pool.worker import main; main()"
 # Frame buffers come from a heap of huge pages that is kept between files, not from new mappings.
@@ -48,6 +50,7 @@ class WorkerProcess:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 env=environment,
+                cwd=os.sep,  # on Windows, a process's working directory cannot be deleted
                 pass_fds=() if sys.platform == "win32" else (int(handle),),
                 # A separate process group, so that only the parent receives Ctrl-C.
                 start_new_session=True,
@@ -123,22 +126,34 @@ class WorkerProcess:
             self._stdin.close()
 
 
-_prestarted_workers: deque[WorkerProcess] = deque()
+_spare_workers: deque[WorkerProcess] = deque()
 
 
-@contextmanager
-def prestart_worker() -> Iterator[None]:
-    """Start the next pool's first worker now, so that its imports overlap those of the parent."""
-    _prestarted_workers.append(WorkerProcess())
-    try:
-        yield
-    finally:
-        with suppress(IndexError):  # a pool has taken it
-            _prestarted_workers.pop().close()
+def prestart_worker() -> None:
+    """Start a spare worker now, so that its imports overlap those of the parent."""
+    if not _spare_workers:
+        _spare_workers.append(WorkerProcess())
 
 
-def acquire_new_worker() -> WorkerProcess:
-    try:
-        return _prestarted_workers.pop()
-    except IndexError:
-        return WorkerProcess()
+def take_spare_workers() -> Iterator[WorkerProcess]:
+    with suppress(IndexError):
+        while True:
+            yield _spare_workers.pop()
+
+
+def keep_spare_worker(worker: WorkerProcess) -> None:
+    """Keep an idle worker for a later pool: a new one takes longer than decoding a short clip."""
+    if len(_spare_workers) < MAX_SPARE_WORKERS:
+        _spare_workers.append(worker)
+    else:
+        worker.close()
+
+
+@atexit.register
+def close_spare_workers() -> None:
+    for worker in take_spare_workers():
+        worker.close()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_spare_workers.clear)  # their pipes belong to the parent

@@ -8,7 +8,7 @@ from concurrent.futures import CancelledError
 from contextlib import suppress
 from typing import Any
 
-from vidrift.video.pool.process import WorkerProcess, acquire_new_worker
+from vidrift.video.pool.process import WorkerProcess
 
 _POLL_SECONDS = 0.1
 _THREAD_FINISHED = object()
@@ -91,7 +91,7 @@ class WorkerSupervisor:
             try:
                 worker = self._idle_workers.pop()
             except IndexError:
-                worker = acquire_new_worker()
+                worker = WorkerProcess()
             with self._lock:
                 self._workers[worker_index] = worker
                 if self._stop_event.is_set():
