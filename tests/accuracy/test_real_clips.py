@@ -1,6 +1,6 @@
 """Accuracy of extraction and training on the shared data sets.
 
-Few frames keep these tests quick. `benchmarks.accuracy` scores the presets themselves.
+Few frames and int8 keep these tests quick. `benchmarks.accuracy` scores the presets themselves.
 """
 
 from dataclasses import replace
@@ -12,6 +12,8 @@ import vidrift
 from tests.synthetic import SMALL_BACKBONE_OPTIONS
 from vidrift.files import write_csv
 
+FAST_OPTIONS = {"preset": "fast", "precision": "int8"}
+
 
 def train_and_score(cache, heads, tmp_path, clips=None):
     cache = cache.with_manifest(replace(cache.manifest, clips=clips or cache.manifest.clips))
@@ -21,15 +23,15 @@ def train_and_score(cache, heads, tmp_path, clips=None):
 
 def test_heads_reach_minimum_accuracy_on_workouts_and_hockey(shared_data, tmp_path):
     """The checks share one test, so that each data set is extracted only once."""
-    workouts = vidrift.extract(shared_data / "workouts.csv", tmp_path, preset="fast", fps=1)
+    workouts = vidrift.extract(shared_data / "workouts.csv", tmp_path, fps=1, **FAST_OPTIONS)
     minimums = {"mean": 0.55, "esn-ridge": 0.55, "esn-softmax": 0.55, "pic": 0.5, "auto": 0.74}
     scores = train_and_score(workouts, list(minimums), tmp_path)
     assert all(scores[head] >= minimum for head, minimum in minimums.items()), scores
     model = vidrift.load_model(tmp_path / "run")
 
-    hockey = vidrift.extract(shared_data / "hockey", tmp_path, preset="fast", fps=1)
+    hockey = vidrift.extract(shared_data / "hockey", tmp_path, fps=1, **FAST_OPTIONS)
     assert np.mean([prediction.unfamiliar for prediction in model.predict(hockey)]) > 0.75
-    hockey = vidrift.extract(shared_data / "hockey", tmp_path, preset="fast", fps=2)
+    hockey = vidrift.extract(shared_data / "hockey", tmp_path, fps=2, **FAST_OPTIONS)
     minimums = {"mean": 0.85, "esn-ridge": 0.85, "esn-softmax": 0.85, "pic": 0.85}
     scores = train_and_score(hockey, list(minimums), tmp_path)
     assert all(scores[head] >= minimum for head, minimum in minimums.items()), scores
