@@ -11,8 +11,9 @@ import pytest
 import vidrift
 from tests.synthetic import SMALL_BACKBONE_OPTIONS
 from vidrift.files import write_csv
+from vidrift.hardware import has_onednn
 
-FAST_OPTIONS = {"preset": "fast", "precision": "int8"}
+FAST_OPTIONS = {"preset": "fast", "precision": "int8" if has_onednn() else "auto"}
 
 
 def train_and_score(cache, heads, tmp_path, clips=None):

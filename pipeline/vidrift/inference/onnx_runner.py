@@ -8,7 +8,7 @@ from typing import Self
 import joblib
 import numpy as np
 
-from vidrift.backbones.optimization.onnx_session import create_session
+from vidrift.backbones.optimization.onnx_session import create_session, import_runtime
 from vidrift.inference.model_file import ModelFile
 from vidrift.recipe import Framing
 
@@ -27,6 +27,7 @@ class OnnxRunner:
         cores_per_thread = math.ceil(core_count / MAX_THREADS)
         self.framing = framing
         self.workers = range(core_count // cores_per_thread)
+        import_runtime()  # in this thread, because it sets an environment variable
         # ONNX Runtime releases the GIL while it loads a graph, so the caller continues meanwhile.
         loader = ThreadPoolExecutor(1)
         self._session = loader.submit(create_session, graph, cores_per_thread)
