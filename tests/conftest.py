@@ -48,7 +48,6 @@ SHARED_DIRECTORY = Path(__file__).resolve().parents[2] / "shared"
 def pytest_collection_finish():
     """pytest adds handlers to loggers that do not propagate. torch then traces every export."""
     logging.getLogger("torch.__trace").propagate = True
-    gc.freeze()  # the imported modules live until exit
 
 
 @pytest.fixture(scope="session", autouse=True)

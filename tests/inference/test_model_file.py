@@ -23,6 +23,7 @@ from tests.pose.helpers import FPS, make_table, simulate_animal
 from tests.tiny_models import save_tiny_model
 from vidrift import VidriftError, load_model
 from vidrift.backbones import BACKBONES
+from vidrift.inference.model_file import read_model_file
 from vidrift.inference.protobuf import encode_field, get_payloads, iter_fields
 from vidrift.recipe import Framing
 from vidrift.segmentation.timeline import find_runs
@@ -143,6 +144,15 @@ def test_the_file_has_no_name_or_path_of_a_training_clip(root, classifier):
     for text in ("patient", root.name, str(Path(vidrift.__file__).parent), __file__):
         assert text.encode() not in data
     onnx.checker.check_model(classifier.path)
+
+
+def test_a_loaded_model_does_not_depend_on_its_file(root, classifier):
+    path = Path(shutil.copy(classifier.path, "copy.onnx"))
+    assert read_model_file(path).backbone_weights
+    model = load_model(path)
+    path.write_bytes(bytes(path.stat().st_size))
+    videos = [root / "new/red.mp4"]
+    assert_equal_results(model.predict(videos), classifier.run.predict(videos))
 
 
 def test_cached_clips_are_not_decoded(classifier, clip_cache, forbid_decoding):

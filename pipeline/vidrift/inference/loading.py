@@ -66,7 +66,10 @@ def _load_model_file(
     runner = create_file_runner(file)  # loads the backbone during the remaining imports
     from vidrift.inference.onnx_model import build_file_parts
 
-    return build_file_parts(path, file, runner, *options)
+    parts = build_file_parts(path, file, runner, *options)
+    if runner is not None:
+        runner.wait_until_loaded()  # the caller may overwrite the file next
+    return parts
 
 
 def _is_model_file(path: Path) -> bool:

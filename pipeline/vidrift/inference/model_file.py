@@ -26,6 +26,9 @@ MODEL_GRAPH, MODEL_METADATA = 7, 14
 GRAPH_NODE, GRAPH_NAME, GRAPH_INITIALIZER = 1, 2, 5
 NODE_ATTRIBUTE, ATTRIBUTE_GRAPH = 5, 6
 ENTRY_KEY, ENTRY_VALUE = 1, 2
+TENSOR_RAW_DATA, TENSOR_EXTERNAL_DATA = 9, 13
+EXTERNAL_LOCATION_FIELD = bytes([8 * 14, 1])  # data_location = EXTERNAL
+MIN_EXTERNAL_BYTES = 4096  # shape inference reads small tensors, which must be in the graph
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,7 @@ class ModelFile:
     arrays: dict[str, np.ndarray]
     head_graph: bytes  # `features`, `valid_length` -> `logits`
     backbone_graph: bytes | None  # one step's or segment's pixels -> features; None for pose tracks
+    backbone_weights: dict[str, np.ndarray]  # that graph's external data: views of the file
 
 
 def encode_model_file(
@@ -59,8 +63,7 @@ def encode_model_file(
     metadata[CHECKSUM_KEY] = _compute_checksum(graph, metadata)
     parts: list[bytes | memoryview] = [model]
     for key, value in metadata.items():
-        entry = [*encode_field(ENTRY_KEY, key.encode()), *encode_field(ENTRY_VALUE, value)]
-        parts += encode_field(MODEL_METADATA, *entry)
+        parts += _encode_entry(MODEL_METADATA, key, value)
     return b"".join(parts)
 
 
@@ -90,13 +93,17 @@ def read_model_file(path: Path) -> ModelFile:
         raise VidriftError(f"{path} is corrupt or was modified. Copy or export it again.")
     arrays = safetensors.numpy.load(base64.b64decode(json.loads(metadata[ARRAYS_KEY])))
     head = HeadInterface(description["first_head_node"], arrays.pop("head_signature").tobytes())
-    backbone = _find_backbone(graph)
-    return ModelFile(
-        description,
-        arrays,
-        _replace_graph(model, *_slice_head(graph, head)),
-        None if backbone is None else _replace_graph(model, backbone),
-    )
+    head_graph = _replace_graph(model, *_slice_head(graph, head))
+    if (backbone := _find_backbone(graph)) is None:
+        return ModelFile(description, arrays, head_graph, None, {})
+    backbone_parts, weights = _separate_weights(backbone)
+    backbone_graph = _replace_graph(model, *backbone_parts)
+    return ModelFile(description, arrays, head_graph, backbone_graph, weights)
+
+
+def _encode_entry(field_number: int, key: str, value: bytes) -> list[bytes | memoryview]:
+    entry = [*encode_field(ENTRY_KEY, key.encode()), *encode_field(ENTRY_VALUE, value)]
+    return encode_field(field_number, *entry)
 
 
 def _read_metadata(model: memoryview) -> dict[str, bytes]:
@@ -123,6 +130,23 @@ def _find_backbone(graph: memoryview) -> memoryview | None:
             return None
         graph = bodies[0]
     return graph
+
+
+def _separate_weights(graph: memoryview) -> tuple[list[bytes | memoryview], dict[str, np.ndarray]]:
+    """Return the graph's fields and external data. Inline weights would be copied repeatedly."""
+    parts: list[bytes | memoryview] = []
+    weights: dict[str, np.ndarray] = {}
+    for number, tensor, field in iter_fields(graph):
+        data = get_payloads(tensor, TENSOR_RAW_DATA) if number == GRAPH_INITIALIZER else []
+        if not data or len(data[0]) < MIN_EXTERNAL_BYTES:
+            parts.append(field)
+            continue
+        location = str(len(weights))
+        weights[location] = np.frombuffer(data[0], np.uint8)
+        header = [item for key, _, item in iter_fields(tensor) if key != TENSOR_RAW_DATA]
+        entry = _encode_entry(TENSOR_EXTERNAL_DATA, "location", location.encode())
+        parts += encode_field(GRAPH_INITIALIZER, *header, *entry, EXTERNAL_LOCATION_FIELD)
+    return parts, weights
 
 
 def _slice_head(graph: memoryview, head: HeadInterface) -> list[bytes | memoryview]:

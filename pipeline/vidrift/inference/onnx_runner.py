@@ -22,7 +22,7 @@ class OnnxRunner:
     precision = "fp32"
     int8_ranges = None
 
-    def __init__(self, graph: bytes, framing: Framing) -> None:
+    def __init__(self, graph: bytes, weights: dict[str, np.ndarray], framing: Framing) -> None:
         core_count = joblib.cpu_count()
         cores_per_thread = math.ceil(core_count / MAX_THREADS)
         self.framing = framing
@@ -30,8 +30,12 @@ class OnnxRunner:
         import_runtime()  # in this thread, because it sets an environment variable
         # ONNX Runtime releases the GIL while it loads a graph, so the caller continues meanwhile.
         loader = ThreadPoolExecutor(1)
-        self._session = loader.submit(create_session, graph, cores_per_thread)
+        self._session = loader.submit(create_session, graph, cores_per_thread, weights)
         loader.shutdown(wait=False)
+
+    def wait_until_loaded(self) -> None:
+        """Afterwards, `weights` are no longer read."""
+        self._session.result()
 
     @property
     def takes_segments(self) -> bool:
@@ -61,4 +65,5 @@ def create_file_runner(file: ModelFile) -> OnnxRunner | None:
     """Return None for a model of pose tracks, which has no backbone."""
     if file.backbone_graph is None:
         return None
-    return OnnxRunner(file.backbone_graph, Framing(**file.description["framing"]))
+    framing = Framing(**file.description["framing"])
+    return OnnxRunner(file.backbone_graph, file.backbone_weights, framing)
