@@ -30,7 +30,7 @@ from vidrift.video import (
 )
 from vidrift.video.chunking import iter_job_chunks
 from vidrift.video.demuxing import Demuxer
-from vidrift.video.pool.process import close_spare_workers
+from vidrift.video.pool.process import close_cached_workers
 from vidrift.video.sources import open_source
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
@@ -196,15 +196,15 @@ def test_abandoned_iterator_neither_blocks_the_pool_nor_leaks_processes(
         next(abandoned)
 
 
-def test_sharing_pools_reuse_two_workers_and_replace_a_dead_one(counter_video, list_new_workers):
+def test_later_pools_reuse_two_workers_and_replace_a_dead_one(counter_video, list_new_workers):
     def decode_clips(worker_count):
-        with DecodePool(worker_count, shares_workers=True) as pool:
+        with DecodePool(worker_count, reuse_workers=True) as pool:
             jobs = [make_job(counter_video)] * worker_count
             events = list(pool.decode(jobs, Sampling("frames", 1), SQUASH_48))
         assert collect_start_indices(events) == [125] * worker_count
         return set(list_new_workers())
 
-    close_spare_workers()
+    close_cached_workers()
     workers = decode_clips(3)
     assert len(workers) == 2
     assert decode_clips(1) == workers
@@ -212,7 +212,7 @@ def test_sharing_pools_reuse_two_workers_and_replace_a_dead_one(counter_video, l
         worker.kill()
     psutil.wait_procs(workers)
     assert len(decode_clips(1) - workers) == 1
-    close_spare_workers()
+    close_cached_workers()
     assert list_new_workers() == []
 
 

@@ -82,7 +82,7 @@ class CachePopulator:
         return create_runner(self.recipe, self.assets, self.device, self.precision, self.batch_size)
 
     def create_pool(self) -> DecodePool:
-        return DecodePool(self.workers, self.recipe.read_options, shares_workers=True)
+        return DecodePool(self.workers, self.recipe.read_options, reuse_workers=True)
 
     def populate_cache(
         self,

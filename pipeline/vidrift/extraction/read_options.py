@@ -24,7 +24,7 @@ def has_outdated_tracks(recipes: Iterable[Recipe], paths: Collection[str]) -> bo
     """Whether a format-1 cache of these recipes could have other frames or times for a video."""
     if all(recipe.preprocessing > 1 for recipe in recipes):
         return False
-    with DecodePool(options=ReadOptions(is_legacy=True), shares_workers=True) as pool:
+    with DecodePool(options=ReadOptions(is_legacy=True), reuse_workers=True) as pool:
         return any(
             isinstance(info, VideoInfo) and info.has_new_timing for info in pool.probe(paths)
         )

@@ -158,7 +158,7 @@ def finetune(
         )
     recipe = replace(recipe, sampling=replace(recipe.sampling, mode="segments", amount=samples))
     with (
-        DecodePool(workers, shares_workers=True) as pool,
+        DecodePool(workers, reuse_workers=True) as pool,
         open_snapshot(recipe, weights) as (recipe, weights),
     ):
         return _run_finetuning(source, recipe, weights, config, out, device, pool)

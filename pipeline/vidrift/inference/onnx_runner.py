@@ -27,7 +27,7 @@ class OnnxRunner:
         cores_per_thread = math.ceil(core_count / MAX_THREADS)
         self.framing = framing
         self.workers = range(core_count // cores_per_thread)
-        import_runtime()  # in this thread, because it sets an environment variable
+        import_runtime()  # here, so that the loader does not import concurrently with the caller
         # ONNX Runtime releases the GIL while it loads a graph, so the caller continues meanwhile.
         loader = ThreadPoolExecutor(1)
         self._session = loader.submit(create_session, graph, cores_per_thread, weights)

@@ -9,9 +9,9 @@ MIN_OVERLAP_RATIO = 0.5 - 1e-9  # of the shorter span, for two spans to match
 
 def compute_overlap_ratio(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Return the overlap of (..., 2) spans as a fraction of the shorter one."""
-    start: np.ndarray = np.maximum(first[..., 0], second[..., 0])
-    overlap: np.ndarray = np.minimum(first[..., 1], second[..., 1]) - start
-    shorter: np.ndarray = np.minimum(np.diff(first), np.diff(second))[..., 0]
+    start = np.maximum(first[..., 0], second[..., 0])
+    overlap = np.minimum(first[..., 1], second[..., 1]) - start
+    shorter = np.minimum(np.diff(first), np.diff(second))[..., 0]
     return overlap.clip(0) / shorter.clip(1e-9)
 
 

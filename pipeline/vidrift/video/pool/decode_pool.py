@@ -12,7 +12,7 @@ from vidrift.errors import VideoError, check_number
 from vidrift.files import PathLike
 from vidrift.recipe import Framing, ReadOptions, Sampling
 from vidrift.video.jobs import Chunk, DecodeCompleted, DecodeFailure, DecodeJob, VideoInfo
-from vidrift.video.pool.process import WorkerProcess, keep_spare_worker, take_spare_workers
+from vidrift.video.pool.process import WorkerProcess, cache_worker, pop_cached_workers
 from vidrift.video.pool.protocol import DecodeCommand, ProbeCommand
 from vidrift.video.pool.supervisor import AcquireWorker, TaskHandler, WorkerSupervisor
 
@@ -27,7 +27,7 @@ class DecodePool(AbstractContextManager["DecodePool"]):
     Args:
         workers: The maximum number of processes per call. Defaults to the CPU count.
         options: How sources are read. For a recipe, pass its `read_options`.
-        shares_workers: Whether to take over the idle workers of earlier such pools, and to leave
+        reuse_workers: Whether to take over the idle workers of earlier such pools, and to leave
             up to two running for later ones. They exit with this process.
 
     Example:
@@ -42,7 +42,7 @@ class DecodePool(AbstractContextManager["DecodePool"]):
         workers: int | None = None,
         options: ReadOptions | None = None,
         *,
-        shares_workers: bool = False,
+        reuse_workers: bool = False,
     ) -> None:
         if workers is None:
             from joblib import cpu_count  # slow to import, and every worker imports this module
@@ -50,7 +50,7 @@ class DecodePool(AbstractContextManager["DecodePool"]):
             workers = min(cpu_count(), MAX_WORKERS)
         check_number("`workers`", workers, 1, MAX_WORKERS, integer=True)
         self.workers, self.options = workers, options or ReadOptions()
-        self._shares_workers = shares_workers
+        self._reuse_workers = reuse_workers
         self._idle_workers: deque[WorkerProcess] = deque()
         self._supervisors: set[WorkerSupervisor] = set()
 
@@ -58,10 +58,10 @@ class DecodePool(AbstractContextManager["DecodePool"]):
         self.close()
 
     def close(self) -> None:
-        """Cancel all running calls and terminate all workers that are not shared."""
+        """Cancel all running calls and terminate all workers that are not cached."""
         for supervisor in list(self._supervisors):
             supervisor.stop()
-        release_worker = keep_spare_worker if self._shares_workers else WorkerProcess.close
+        release_worker = cache_worker if self._reuse_workers else WorkerProcess.close
         while self._idle_workers:
             release_worker(self._idle_workers.pop())
 
@@ -96,8 +96,8 @@ class DecodePool(AbstractContextManager["DecodePool"]):
         return self._run_tasks(commands, _handle_decode)
 
     def _run_tasks(self, tasks: Sequence[Any], handler: TaskHandler) -> Iterator[Any]:
-        if self._shares_workers:
-            self._idle_workers.extend(take_spare_workers())
+        if self._reuse_workers:
+            self._idle_workers.extend(pop_cached_workers())
         supervisor = WorkerSupervisor(min(self.workers, len(tasks)), self._idle_workers)
         self._supervisors.add(supervisor)
         try:

@@ -19,7 +19,7 @@ from vidrift.video.pool import protocol
 from vidrift.video.pool.protocol import SHARED_MEMORY_BYTES, ControlMessage
 
 HEARTBEAT_TIMEOUT_SECONDS = 30.0
-MAX_SPARE_WORKERS = 2
+MAX_CACHED_WORKERS = 2
 _STARTUP_TIMEOUT_SECONDS = 300
 _WORKER_SCRIPT = "from vidrift.video.pool.worker import main; main()"
 # Frame buffers come from a heap of huge pages that is kept between files, not from new mappings.
@@ -126,34 +126,34 @@ class WorkerProcess:
             self._stdin.close()
 
 
-_spare_workers: deque[WorkerProcess] = deque()
+_cached_workers: deque[WorkerProcess] = deque()
 
 
 def prestart_worker() -> None:
-    """Start a spare worker now, so that its imports overlap those of the parent."""
-    if not _spare_workers:
-        _spare_workers.append(WorkerProcess())
+    """Start and cache a worker now, so that its imports overlap those of the parent."""
+    if not _cached_workers:
+        _cached_workers.append(WorkerProcess())
 
 
-def take_spare_workers() -> Iterator[WorkerProcess]:
+def pop_cached_workers() -> Iterator[WorkerProcess]:
     with suppress(IndexError):
         while True:
-            yield _spare_workers.pop()
+            yield _cached_workers.pop()
 
 
-def keep_spare_worker(worker: WorkerProcess) -> None:
+def cache_worker(worker: WorkerProcess) -> None:
     """Keep an idle worker for a later pool: a new one takes longer than decoding a short clip."""
-    if len(_spare_workers) < MAX_SPARE_WORKERS:
-        _spare_workers.append(worker)
+    if len(_cached_workers) < MAX_CACHED_WORKERS:
+        _cached_workers.append(worker)
     else:
         worker.close()
 
 
 @atexit.register
-def close_spare_workers() -> None:
-    for worker in take_spare_workers():
+def close_cached_workers() -> None:
+    for worker in pop_cached_workers():
         worker.close()
 
 
 if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_spare_workers.clear)  # their pipes belong to the parent
+    os.register_at_fork(after_in_child=_cached_workers.clear)  # their pipes belong to the parent
